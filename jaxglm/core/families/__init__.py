@@ -1,0 +1,28 @@
+"""The families, one to a file."""
+
+from jaxglm.core.families.adjacent_category import AdjacentCategory
+from jaxglm.core.families.base import Family, Predictors
+from jaxglm.core.families.bernoulli import Bernoulli
+from jaxglm.core.families.categorical import Categorical
+from jaxglm.core.families.continuation_ratio import ContinuationRatio
+from jaxglm.core.families.cumulative import Cumulative
+from jaxglm.errors import DataError, check_choice
+
+__all__ = ["AdjacentCategory", "Bernoulli", "Categorical", "ContinuationRatio", "Cumulative", "Family", "Predictors", "as_family"]
+
+_BY_NAME: dict[str, Family] = {
+    "bernoulli": Bernoulli(),
+    "categorical": Categorical(),
+    "cumulative": Cumulative(),
+    "adjacent_category": AdjacentCategory(),
+    "continuation_ratio": ContinuationRatio(),
+}
+
+
+def as_family(family: str | Family) -> Family:
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, type) and issubclass(family, Family):
+        raise DataError(f"Pass an instance of the family: {family.__name__}(), with the parentheses.")
+    check_choice("family", family, _BY_NAME)
+    return _BY_NAME[family]

@@ -1,0 +1,38 @@
+"""Adjacent-category models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.core.families.base import OrdinalFamily, split_numbers
+from jaxglm.core.families.categorical import log_share
+
+
+@dataclass(frozen=True)
+class AdjacentCategory(OrdinalFamily):
+    """P(Y = j given Y is j or j + 1) = F(theta_j - x'b - offset).
+
+    As VGAM's `acat(reverse=TRUE, parallel=TRUE)`, with the slopes negated.
+    """
+
+    title = "Adjacent-category"
+    needs_every_level = True
+
+    @property
+    def split_probability(self) -> str:
+        return "P({0} = j | {0} is j or j+1)"
+
+    def loglik(self, z: Array, y: Array) -> Array:
+        log_odds = self.distribution.log_odds(z)
+        below = split_numbers(z) < y
+        # Summing outwards from the observed level keeps huge odds at far splits from cancelling.
+        lower = lax.cumsum(jnp.where(below, log_odds, 0), reverse=True)
+        higher = lax.cumsum(jnp.where(below, 0, -log_odds))
+        against_observed = jnp.pad(lower, ((0, 1), (0, 0))) + jnp.pad(higher, ((1, 0), (0, 0)))
+        impossible = ~(against_observed < jnp.inf).all(axis=0) & ~jnp.isnan(z).any(axis=0)
+        return jnp.where(impossible, -jnp.inf, log_share(against_observed, y))
+
+    def lower_shares(self, counts: Any) -> Any:
+        return counts[:-1] / (counts[:-1] + counts[1:])

@@ -1,0 +1,49 @@
+"""Multinomial logistic regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxglm.core.backend import namespace
+from jaxglm.core.families.base import Family, split_numbers
+
+
+def log_share(scores: Array, y: Array) -> Array:
+    """log softmax(scores)[y] for each row of (levels, rows), accurate when one level takes nearly all."""
+    level = split_numbers(scores)
+    # The leading level enters as an exact 1, so that the others are not lost in rounding beside it.
+    highest = lax.stop_gradient(scores).max(axis=0)
+    leads = level == jnp.where(scores == highest, level, 0).max(axis=0)
+    behind = scores - jnp.where(leads, scores, 0).sum(axis=0)
+    behind = jnp.where(leads, 0, behind)
+    rest = jnp.where(leads, 0, jnp.exp(behind)).sum(axis=0)
+    return jnp.where(level == y, behind, 0).sum(axis=0) - jnp.log1p(rest)
+
+
+@dataclass(frozen=True)
+class Categorical(Family):
+    """log(p_j / p_reference) = x'b_j. As R's `nnet::multinom`. In `jaxglm.core` the reference is level 0."""
+
+    title = "Categorical"
+    slopes_per_level = True
+
+    def loglik(self, z: Array, y: Array) -> Array:
+        return log_share(self.level_scores(z), y)
+
+    def limit_loglik(self, z: Array, y: Array, possible: Array) -> Array:
+        return log_share(jnp.where(possible, self.level_scores(z), -jnp.inf), y)
+
+    def start(self, counts: Any) -> Any:
+        return namespace(counts).log(counts[1:] / counts[0])
+
+    def equation(self, response: str, levels: Sequence[str]) -> list[str]:
+        return [
+            f"log(P({response} = j) / P({response} = {levels[0]})) = Intercept_j + x'b_j",
+            f"The reference is {levels[0]}; a positive slope favours level j over it.",
+        ]
+
+    def slope_names(self, levels: Sequence[str], column: str) -> list[str]:
+        return [f"{level}: {column}" for level in levels[1:]]

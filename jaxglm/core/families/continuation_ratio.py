@@ -1,0 +1,36 @@
+"""Continuation-ratio (sequential) models."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.core.families.base import OrdinalFamily, split_numbers
+
+
+@dataclass(frozen=True)
+class ContinuationRatio(OrdinalFamily):
+    """P(Y = j given Y >= j) = F(theta_j - x'b - offset). As VGAM's `sratio`, with the slopes negated.
+
+    With `reverse`, P(Y <= j given Y <= j + 1) = F(...), as VGAM's `cratio(reverse=TRUE)`, slopes negated.
+    """
+
+    reverse: bool = False
+
+    title = "Continuation-ratio"
+
+    @property
+    def split_probability(self) -> str:
+        return "P({0} <= j | {0} <= j+1)" if self.reverse else "P({0} = j | {0} >= j)"
+
+    def loglik(self, z: Array, y: Array) -> Array:
+        split = split_numbers(z)
+        reached = split >= y - 1 if self.reverse else split <= y
+        steps = self.distribution.log_side(jnp.where(reached, z, 0), y <= split)
+        return jnp.where(reached, steps, 0).sum(axis=0)
+
+    def lower_shares(self, counts: Any) -> Any:
+        if self.reverse:
+            return counts.cumsum()[:-1] / counts.cumsum()[1:]
+        return counts[:-1] / counts[::-1].cumsum()[:0:-1]

@@ -1,0 +1,121 @@
+"""Links: a distribution function F, given in log space."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxglm.core import special
+from jaxglm.core.backend import namespace
+from jaxglm.errors import check_choice
+
+
+def _logit(p: Any) -> Any:
+    return namespace(p).log(p / (1 - p))
+
+
+@dataclass(frozen=True, repr=False)
+class Link:
+    """A distribution function F, given as elementwise JAX functions for log F and log(1 - F).
+
+    `quantile` is only used for starting values, so a rough inverse of F will do.
+    """
+
+    log_cdf: Callable[[Array], Array]
+    log_sf: Callable[[Array], Array]
+    name: str = "custom"
+    quantile: Callable[[Any], Any] = _logit
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+    def log_side(self, z: Array, below: Array) -> Array:
+        """log F(z) where `below`, else log(1 - F(z)). An infinite `z` gives the limit."""
+        infinite = jnp.isinf(z)
+        limit = jnp.where((z > 0) == below, 0, -jnp.inf).astype(z.dtype)
+        return jnp.where(infinite, limit, self._log_side(jnp.where(infinite, 0, z), below))
+
+    def _log_side(self, z: Array, below: Array) -> Array:
+        return jnp.where(below, self.log_cdf(jnp.where(below, z, 0)), self.log_sf(jnp.where(below, 0, z)))
+
+    def log_between(self, lower: Array, upper: Array) -> Array:
+        """log(F(upper) - F(lower)), as a difference of whichever tails are the smaller."""
+        below = lower <= -upper
+        larger = self.log_side(jnp.where(below, upper, lower), below)
+        smaller = self.log_side(jnp.where(below, lower, upper), below)
+        return larger + special.log1mexp(jnp.where(smaller == -jnp.inf, smaller, smaller - larger))
+
+    def log_odds(self, z: Array) -> Array:
+        """log(F(z) / (1 - F(z)))."""
+        infinite = jnp.isinf(z)
+        finite = jnp.where(infinite, 0, z)
+        return jnp.where(infinite, z, self.log_cdf(finite) - self.log_sf(finite))
+
+
+class _Symmetric(Link):
+    """One evaluation serves both tails."""
+
+    def _log_side(self, z: Array, below: Array) -> Array:
+        return self.log_cdf(jnp.where(below, z, -z))
+
+
+class _Logit(_Symmetric):
+    """Identities of the logistic distribution leave its derivatives free of logarithms."""
+
+    def log_side(self, z: Array, below: Array) -> Array:
+        return self._log_side(z, below)
+
+    def log_between(self, lower: Array, upper: Array) -> Array:
+        return self.log_cdf(upper) + self.log_cdf(-lower) + special.log1mexp(lower - upper)
+
+    def log_odds(self, z: Array) -> Array:
+        return z
+
+
+@dataclass(frozen=True)
+class _Mirror:
+    """log(1 - F) of a symmetric F. Unlike a closure, it survives pickling as an equal value."""
+
+    log_cdf: Callable[[Array], Array]
+
+    def __call__(self, z: Array) -> Array:
+        return self.log_cdf(-z)
+
+
+def _rough_probit(p: Any) -> Any:
+    return 4.91 * (p**0.14 - (1 - p) ** 0.14)
+
+
+def _cloglog(p: Any) -> Any:
+    xp = namespace(p)
+    return xp.log(-xp.log1p(-p))
+
+
+def _loglog(p: Any) -> Any:
+    return -_cloglog(1 - p)
+
+
+def _cauchit(p: Any) -> Any:
+    xp = namespace(p)
+    return xp.tan(xp.pi * (p - 0.5))
+
+
+_LINKS = {
+    link.name: link
+    for link in (
+        _Logit(special.log_logistic_cdf, _Mirror(special.log_logistic_cdf), "logit"),
+        _Symmetric(special.log_normal_cdf, _Mirror(special.log_normal_cdf), "probit", _rough_probit),
+        Link(special.log_gumbel_min_cdf, special.log_gumbel_min_sf, "cloglog", _cloglog),
+        Link(special.log_gumbel_max_cdf, special.log_gumbel_max_sf, "loglog", _loglog),
+        _Symmetric(special.log_cauchy_cdf, _Mirror(special.log_cauchy_cdf), "cauchit", _cauchit),
+    )
+}
+
+
+def as_link(link: str | Link) -> Link:
+    if isinstance(link, Link):
+        return link
+    check_choice("link", link, _LINKS)
+    return _LINKS[link]

@@ -1,0 +1,151 @@
+"""Safeguarded Newton iteration, written once for NumPy and for traced JAX.
+
+It expects standardised columns, so that a unit change in any parameter is a moderate one. Parameters
+outside `free` keep their starting values: padding, aliased columns and an absent intercept.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jaxglm.core.backend import choose, inverse_positive, namespace, solve_positive, times, while_loop
+from jaxglm.core.derivatives import Derivatives
+
+MAX_ITER = 100
+
+
+class Maximum(NamedTuple):
+    params: Any
+    loglik: Any
+    cov: Any  # the inverse information; zero outside `free`
+    decrement: Any  # the length of the last step, in standard errors
+    steps: Any  # evaluations of the derivatives
+    converged: Any
+
+
+class _State(NamedTuple):
+    params: Any  # the best point so far
+    at: Derivatives  # the derivatives there
+    step: Any  # the next trial is params + step
+    decrement: Any
+    concave: Any
+    steps: Any
+
+
+def default_tolerance(total_weight: Any, dtype: Any) -> Any:
+    """The decrement at which to stop. The step that it measures is still taken, which squares the error."""
+    xp = namespace(total_weight)
+    rounding = 100 * float(xp.finfo(dtype).eps) * xp.sqrt(total_weight)
+    return xp.maximum(xp.minimum(1e-8 * xp.sqrt(total_weight), 1e-5), rounding)
+
+
+def maximise(evaluate: Callable[[Any], Derivatives], start: Any, free: Any, tol: Any, max_iter: Any) -> Maximum:
+    """Take Newton steps from `start` until one is at most `tol` standard errors long."""
+    xp = namespace(start)
+    zero, infinity = xp.zeros_like(start), xp.asarray(xp.inf, start.dtype)
+
+    def unfinished(state: _State) -> Any:
+        stuck = (state.steps > 0) & (state.params + state.step == state.params).all()
+        return (state.decrement > tol) & (state.steps < max_iter) & ~stuck
+
+    def iterate(state: _State) -> _State:
+        return _advance(state, _pinned(evaluate(state.params + state.step), free))
+
+    nothing = Derivatives(-infinity, zero, xp.diag(zero))
+    state = _State(start, nothing, zero, infinity, xp.asarray(False), xp.asarray(0, xp.int32))
+    state = while_loop(xp, unfinished, iterate, state)
+    converged = (state.decrement <= tol) & state.concave
+    return Maximum(
+        params=xp.where(converged, state.params + state.step, state.params),
+        loglik=state.at.loglik + xp.where(converged, state.decrement**2 / 2, 0),
+        cov=xp.where(free[:, None] & free[None], inverse_positive(state.at.information), 0),
+        decrement=state.decrement,
+        steps=state.steps,
+        converged=converged,
+    )
+
+
+def _pinned(at: Derivatives, free: Any) -> Derivatives:
+    xp = namespace(at.score)
+    information = xp.where(free[:, None] & free[None], at.information, xp.eye(len(free), dtype=at.score.dtype))
+    return Derivatives(at.loglik, xp.where(free, at.score, 0), information)
+
+
+def _advance(state: _State, trial: Derivatives) -> _State:
+    """Move to the trial point and aim a new step, or stay and halve the old one."""
+    xp = namespace(state.params)
+    params = state.params + state.step
+    finite = xp.isfinite(trial.loglik) & xp.isfinite(trial.score).all() & xp.isfinite(trial.information).all()
+    step, concave = _ascent(trial, finite)
+    decrement = xp.sqrt(xp.abs((trial.score * step).sum()))
+
+    slack = 64 * float(xp.finfo(params.dtype).eps) * xp.abs(trial.loglik)
+    # Close to the maximum the gain is rounding noise, so the score decides.
+    improved = (trial.loglik >= state.at.loglik - slack) | ((state.decrement < 1e-2) & (decrement < state.decrement))
+    # Where the likelihood is nearly flat, a full step would need dozens of halvings to come back.
+    longest = 4 * (1 + xp.abs(params).max())
+    step = step * (longest / xp.maximum(xp.abs(step).max(), longest))
+
+    moved = _State(params, trial, step, decrement, concave, state.steps + 1)
+    stayed = state._replace(step=state.step / 2, steps=state.steps + 1)
+    return choose(finite & improved & xp.isfinite(decrement), moved, stayed)
+
+
+def _ascent(at: Derivatives, finite: Any) -> tuple[Any, Any]:
+    """The Newton step, and whether it needed no ridge. Cauchit likelihoods are not concave everywhere."""
+    xp = namespace(at.score)
+    curvature = xp.abs(xp.diagonal(at.information))
+    ridge = xp.diag(curvature + 1e-8 * (curvature.max() + xp.abs(at.score).max()) + 1e-30)
+
+    def failed(attempt: tuple[Any, Any]) -> Any:
+        return finite & ~xp.isfinite(attempt[0]).all() & (attempt[1] < 1e12)
+
+    def retry(attempt: tuple[Any, Any]) -> tuple[Any, Any]:
+        return solve_positive(at.information + attempt[1] * ridge, at.score), xp.maximum(10 * attempt[1], 1e-4)
+
+    step, next_size = while_loop(xp, failed, retry, (xp.full_like(at.score, xp.nan), xp.zeros((), at.score.dtype)))
+    return step, next_size <= 1e-4
+
+
+class _Approach(NamedTuple):
+    params: Any
+    score: Any
+    step: Any
+    cov: Any
+    decrement: Any
+    steps: Any
+    going: Any
+
+
+def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_steps: Any) -> Any:
+    """Get near the maximum on scores alone, with the inverse information `cov` of a similar problem.
+
+    Stops when the next decrement should be under `tol`, or when the steps stop shrinking. The result
+    proves nothing: it is a start for `maximise`.
+    """
+    xp = namespace(start)
+
+    def iterate(state: _Approach) -> _Approach:
+        params = state.params + state.step
+        gradient = score(params)
+        cov = _secant_update(state.cov, state.step, state.score - gradient)
+        step = times(cov, gradient)
+        decrement = xp.sqrt((gradient * step).sum())
+        rate = xp.where(state.steps == 0, 1, decrement / state.decrement)
+        going = (decrement * rate > tol) & ((rate < 0.7) | (state.steps == 0))
+        moved = _Approach(params, gradient, step, cov, decrement, state.steps + 1, going)
+        return choose(decrement < state.decrement, moved, state._replace(step=zero, going=xp.asarray(False)))
+
+    zero = xp.zeros_like(start)
+    state = _Approach(start, zero, zero, cov, xp.asarray(xp.inf, start.dtype), xp.asarray(0, xp.int32), xp.asarray(True))
+    state = while_loop(xp, lambda state: state.going & (state.steps < max_steps), iterate, state)
+    return state.params + state.step
+
+
+def _secant_update(cov: Any, step: Any, fall: Any) -> Any:
+    """BFGS: make `cov` agree with the `fall` in the score over `step`."""
+    xp = namespace(step)
+    curvature = (step * fall).sum()
+    weight = xp.where(curvature > 0, 1 / xp.where(curvature > 0, curvature, 1), 0)
+    expected = times(cov, fall)
+    half = xp.outer(step, weight * ((1 + weight * (fall * expected).sum()) / 2 * step - expected))
+    return cov + half + half.T

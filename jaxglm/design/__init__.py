@@ -1,0 +1,1 @@
+"""A table and a formula become arrays and names. Nothing here knows of JAX."""

@@ -1,0 +1,65 @@
+"""A matrix of predictors that is passed as it is."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from jaxglm.design.column import Column
+from jaxglm.design.table import Table
+from jaxglm.errors import DataError, listing
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`values` has shape (rows, columns) and a real dtype. It is not copied, and may stay on an accelerator."""
+
+    values: Any
+    index: pd.Index
+    is_indexed: bool = False
+    labels: list[Any] | None = None  # the column names, if it came as a table
+
+    @classmethod
+    def read(cls, name: str, X: Any) -> "Matrix":
+        X = X.to_frame() if isinstance(X, pd.Series) else X
+        if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
+            table = Table(X)
+            if table.is_indexed and all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in X.dtypes):
+                return cls(X.to_numpy(), table.index, True, table.names)
+            values = _stacked([table.column(label) for label in table.names], len(table.index))
+            return cls(values, table.index, table.is_indexed, table.names)
+        if hasattr(X, "toarray"):
+            raise DataError(f"{name} is sparse. Pass {name}.toarray().")
+        if isinstance(X, np.ma.MaskedArray):
+            X = X.astype(np.float64).filled(np.nan)
+        if isinstance(X, np.ndarray) or not hasattr(X, "__array_namespace__"):
+            try:
+                X = np.asarray(X)
+            except ValueError as error:
+                raise DataError(f"{name} must have the same number of values in each row: {error}") from error
+        X = X[:, None] if X.ndim == 1 else X
+        if X.ndim != 2:
+            raise DataError(f"{name} must have shape (rows, columns), not {X.shape}.")
+        if X.dtype.kind in "OSUcmM":
+            X = _stacked([Column.read(f"x{j}", column) for j, column in enumerate(X.T)], len(X))
+        return cls(X, pd.RangeIndex(len(X)))
+
+    def like(self, n_columns: int, labels: list[Any] | None) -> Any:
+        """The values, with the columns of a fitted matrix. Two tables are matched by name."""
+        if labels is not None and self.labels is not None and labels != self.labels:
+            absent = [label for label in labels if label not in self.labels]
+            if absent:
+                raise DataError(f"X lacks the fitted columns {listing(absent)}.")
+            return self.values[:, [self.labels.index(label) for label in labels]]
+        if self.values.shape[1] != n_columns:
+            raise DataError(f"X must have shape (rows, {n_columns}) as in fitting, not {self.values.shape}.")
+        return self.values
+
+
+def _stacked(columns: list[Column], n_rows: int) -> np.ndarray:
+    values = np.empty((n_rows, len(columns)), order="F")
+    for target, column in zip(values.T, columns, strict=True):
+        target[:] = column.numbers("Convert it to numbers, or use fit with a formula, which codes factors.")
+    return values

@@ -1,0 +1,156 @@
+"""One column of user data, in one of a few plain representations."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.errors import DataError, listing
+
+_REAL = {"floating", "mixed-integer-float", "decimal", "empty"}
+_SCIENTIFIC_OR_DECORATED = r"[-+−(<>~]?\s*[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£¥]?\)?"
+_NUMBER_AS_TEXT = re.compile(_SCIENTIFIC_OR_DECORATED, re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Column:
+    """`values` is a float64, int64 or bool array, a `pd.Categorical` for labels, or a pandas array of times.
+
+    It never shares memory with the user's data. Where `missing`, the value means nothing.
+    """
+
+    name: str
+    values: Any
+    missing: np.ndarray
+    declared: bool = False  # the user made it a Categorical, so its labels and their order are meant
+
+    @classmethod
+    def read(cls, name: str, values: Any) -> "Column":
+        if isinstance(values, np.ma.MaskedArray):
+            values = pd.Series(values)
+        if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
+            values = np.asarray(values)
+            if values.dtype.kind == "f":
+                return cls(name, values.astype(np.float64), np.isnan(values))
+            return cls(name, values.astype(bool if values.dtype.kind == "b" else np.int64), np.zeros(len(values), bool))
+        series = pd.Series(values)
+        if isinstance(series.dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
+            series = series.array.__arrow_array__().to_pandas()  # pyright: ignore[reportAttributeAccessIssue]
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            return cls(name, series.array.copy(), series.isna().to_numpy(), declared=True)
+        kind = pd.api.types.infer_dtype(series, skipna=True)
+        if kind in _REAL:
+            return cls.read(name, series.where(series.notna()).astype("Float64").to_numpy(float, na_value=np.nan))
+        if kind in ("integer", "boolean"):
+            missing = series.isna().to_numpy()
+            filled = np.zeros(len(series), bool if kind == "boolean" else np.int64)
+            filled[~missing] = series[~missing]
+            return cls(name, filled, missing)
+        if series.dtype.kind in "mMc":
+            return cls(name, series.array.copy(), series.isna().to_numpy())
+        try:
+            labels = _sorted_labels(series)
+        except TypeError as error:
+            raise DataError(f"{name!r} holds {series.iloc[0]!r}; each cell must be one number or label.") from error
+        return cls(name, labels, labels.codes < 0)
+
+    @property
+    def is_number(self) -> bool:
+        return isinstance(self.values, np.ndarray)
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.values, pd.Categorical) and not self.declared
+
+    def take(self, rows: np.ndarray | None) -> "Column":
+        return self if rows is None else replace(self, values=self.values[rows], missing=self.missing[rows])
+
+    def series(self) -> pd.Series:
+        """The values as the user would see them in pandas."""
+        return pd.Series(np.asarray(self.values) if self.is_text else self.values, copy=False)
+
+    def labels(self) -> tuple[np.ndarray, list[Any]]:
+        """Codes, -1 where missing, and the labels in their declared or sorted order. Some may have no rows."""
+        if isinstance(self.values, pd.Categorical):
+            return self.values.codes, self.values.categories.tolist()
+        if self.is_number and len(self.values) and not self.missing.any():
+            # Small whole numbers need no hashing.
+            low, high = self.values.min().item(), self.values.max().item()
+            if high - low < 100 and abs(low) < 1e9 and (self.values.dtype != float or _is_whole(self.values)):
+                codes = (self.values - low if low else self.values).astype(np.int8)
+                return codes, [type(low)(low + step) for step in range(int(high - low) + 1)]
+        codes = np.full(len(self.missing), -1)
+        codes[~self.missing], labels = pd.factorize(self.values[~self.missing], sort=True)
+        return codes, labels.tolist()
+
+    def numbers(self, remedy: str = "Convert it to numbers.") -> np.ndarray:
+        """float64 values, NaN where missing. Anything else, or an infinity, is refused."""
+        if not self.is_number:
+            self.refuse_numbers_as_text(remedy)
+            shown = listing(self.series().dropna().drop_duplicates(), 3)
+            raise DataError(f"{self.name!r} must hold numbers, but it holds {shown}. {remedy}")
+        values = self.values.astype(np.float64, copy=False)
+        if np.isinf(values).any():
+            raise DataError(
+                f"{self.name!r} is infinite in {np.isinf(values).sum()} of {len(values)} rows. "
+                "Correct those values, or set them to NaN to leave the rows out."
+            )
+        return np.where(self.missing, np.nan, values) if self.values.dtype != float else values
+
+    def refuse_numbers_as_text(self, remedy: str) -> None:
+        if not self.is_text:
+            return
+        labels, counts = self._used_labels()
+        numeric = np.array([_NUMBER_AS_TEXT.fullmatch(str(label).strip()) is not None for label in labels], bool)
+        if not numeric.any() or (2 * numeric.sum() < len(labels) and 2 * counts[numeric].sum() < counts.sum()):
+            return
+        unreadable = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce").isna().to_numpy()
+        cells = [label for label, bad in zip(labels, unreadable, strict=True) if bad] or labels
+        raise DataError(
+            f"{self.name!r} looks like numbers but holds text, such as {listing(cells, 3)}. {remedy} "
+            "pandas.read_csv has the options na_values, decimal and thousands."
+        )
+
+    def refuse_untidy_labels(self, remedy: str) -> None:
+        """Blank labels, and labels that differ only in case or outer spaces, are probably mistakes."""
+        if not self.is_text:
+            return
+        spellings: dict[str, list[Any]] = {}
+        for label in self._used_labels()[0]:
+            spellings.setdefault(str(label).strip().casefold(), []).append(label)
+        if "" in spellings:
+            raise DataError(f"{self.name!r} has the blank label {listing(spellings[''])}. Make it NaN, or {remedy}")
+        for labels in spellings.values():
+            if len(labels) > 1:
+                raise DataError(
+                    f"{self.name!r} has labels that differ only in case or spaces: {listing(labels)}. "
+                    f"Give them one spelling, or {remedy}"
+                )
+
+    def _used_labels(self) -> tuple[list[Any], np.ndarray]:
+        codes, labels = self.labels()
+        counts = np.bincount(codes[~self.missing], minlength=len(labels))
+        return [label for label, count in zip(labels, counts, strict=True) if count], counts[counts > 0]
+
+
+def plain_label(label: Any) -> Any:
+    """1 for 1.0, as one missing value is enough to turn a column of integers into floats."""
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def positions_among(labels: list[Any], levels: list[Any]) -> np.ndarray:
+    """Where each label is among `levels`, or -1. The number 2 also matches the text "2"."""
+    by_value = {level: position for position, level in enumerate(levels)}
+    by_text = {str(plain_label(level)): position for position, level in enumerate(levels)}
+    return np.array([by_value.get(label, by_text.get(str(plain_label(label)), -1)) for label in labels], np.int32)
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    return bool((values == np.rint(values)).all())
+
+
+def _sorted_labels(series: pd.Series) -> pd.Categorical:
+    codes, labels = pd.factorize(series, sort=True)
+    return pd.Categorical.from_codes(codes, labels, validate=False)  # pyright: ignore[reportArgumentType]

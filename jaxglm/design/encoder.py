@@ -1,0 +1,121 @@
+"""The right side of a formula, with all that it learnt in fitting."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design.coding import Coding, learn_coding
+from jaxglm.design.column import Column
+from jaxglm.design.expression import Expression
+from jaxglm.design.formula import Block, ParsedFormula
+from jaxglm.errors import DataError
+
+#: For each factor, what its coding read from its value.
+Readings = dict[str, list[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    factors: tuple[Expression, ...]
+    captured: Mapping[str, Any]  # the caller's variables, as they were in fitting
+    state: dict[str, Any]  # of transforms such as scale() and bs()
+    codings: dict[str, Coding]
+    blocks: tuple[Block, ...]
+    inputs: tuple[str, ...]  # the columns that it needs
+    #: For factors that may depend on other rows, such as `x - x.mean()`: their inputs and readings in fitting.
+    witnesses: dict[str, tuple[dict[str, Column], list[np.ndarray]]]
+
+    @classmethod
+    def learn(
+        cls,
+        formula: ParsedFormula,
+        intercept: bool,
+        columns: Mapping[str, Column],
+        captured: Mapping[str, Any],
+        n_rows: int,
+        check_size: Callable[[dict[str, int]], None],
+    ) -> tuple["Encoder", np.ndarray]:
+        """The encoder and its matrix. `check_size` sees the width of each term before any column is built."""
+        state: dict[str, Any] = {}
+        codings: dict[str, Coding] = {}
+        readings: Readings = {}
+        inputs: dict[str, Column] = {}
+        witnesses = {}
+        for factor in formula.factors:
+            value = factor.evaluate(columns, captured, state)
+            codings[factor.text] = learn_coding(factor.text, value, n_rows)
+            readings[factor.text] = codings[factor.text].read(value, n_rows)
+            used = factor.inputs(columns)
+            inputs |= used
+            if not factor.is_row_wise(captured):
+                witnesses[factor.text] = used, readings[factor.text]
+        blocks = formula.blocks(intercept, frozenset(text for text in codings if codings[text].spans_intercept))
+        encoder = cls(formula.factors, captured, state, codings, blocks, tuple(inputs), witnesses)
+        check_size(encoder.term_widths)
+        return encoder, encoder._matrix(readings, n_rows)
+
+    @cached_property
+    def term_widths(self) -> dict[str, int]:
+        widths: dict[str, int] = {}
+        for block in self.blocks:
+            widths[block.term] = widths.get(block.term, 0) + math.prod(map(len, self._factor_names[block]))
+        return widths
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [":".join(parts) for block in self.blocks for parts in _first_fastest(self._factor_names[block])]
+
+    @cached_property
+    def _factor_names(self) -> dict[Block, list[list[str]]]:
+        return {block: [self.codings[text].names(reduced) for text, reduced in block.factors] for block in self.blocks}
+
+    def encode(self, columns: Mapping[str, Column], n_rows: int) -> np.ndarray:
+        """The matrix for new rows without missing values."""
+        read = {True: self._read_beside_fitted_rows, False: self._read}
+        readings = {f.text: read[f.text in self.witnesses](f, columns, n_rows) for f in self.factors}
+        return self._matrix(readings, n_rows)
+
+    def _read(self, factor: Expression, columns: Mapping[str, Column], n_rows: int) -> list[np.ndarray]:
+        return self.codings[factor.text].read(factor.evaluate(columns, self.captured, copy.copy(self.state)), n_rows)
+
+    def _read_beside_fitted_rows(
+        self, factor: Expression, columns: Mapping[str, Column], n_rows: int
+    ) -> list[np.ndarray]:
+        """Evaluate the new and the fitted rows together. If the fitted ones keep their values, so does the model."""
+        fitted, before = self.witnesses[factor.text]
+        joined = {
+            name: Column.read(name, pd.concat([columns[name].series(), column.series()], ignore_index=True))
+            for name, column in fitted.items()
+        }
+        after = self._read(factor, joined, n_rows + len(before[0]))
+        for old, new in zip(before, after, strict=True):
+            if np.abs(new[n_rows:] - old).max() > 1e-12 * np.abs(old).max():
+                raise DataError(
+                    f"Cannot predict: {factor.text} depends on other rows, or on something that has changed since "
+                    "fitting. Use center() or scale(), which remember what they learnt, or compute the column first."
+                )
+        return [part[:n_rows] for part in after]
+
+    def _matrix(self, readings: Readings, n_rows: int) -> np.ndarray:
+        X = np.empty((n_rows, len(self.names)), order="F")
+        targets = iter(X.T)
+        for block in self.blocks:
+            makers = [self.codings[text].columns(readings[text], reduced) for text, reduced in block.factors]
+            for choice in _first_fastest([range(len(names)) for names in self._factor_names[block]]):
+                target = np.multiply(makers[0](choice[0]), block.multiplier, out=next(targets))
+                with np.errstate(over="ignore"):
+                    for make, j in zip(makers[1:], choice[1:], strict=True):
+                        target *= make(j)
+        return X
+
+
+def _first_fastest(choices: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
+    """Every combination, in formulaic's order of columns."""
+    return (combination[::-1] for combination in itertools.product(*reversed(choices)))

@@ -1,0 +1,171 @@
+"""One factor of a formula, such as `x`, `log(x)` or `C(group)`: the names that it uses, and its value."""
+
+import ast
+import builtins
+import copy
+import inspect
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from jaxglm.design.column import Column
+from jaxglm.design.table import Table
+from jaxglm.errors import DataError, Error, nearest
+
+
+class AskedFactor(NamedTuple):
+    """What `C(...)` in a formula evaluates to."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+    spans_intercept: bool = True
+
+
+# formulaic's own exp10 raises its argument to the tenth power.
+_FUNCTIONS: dict[str, Any] = {**TRANSFORMS, "C": AskedFactor, "sqrt": np.sqrt, "exp10": partial(np.power, 10.0)}
+del _FUNCTIONS["hashed"], _FUNCTIONS["Q"]
+_ROW_WISE_NUMPY = {"where", "clip", "round"}
+_FROM_R = {
+    "offset": "Pass offset='column' to fit instead.",
+    "factor": "Write C(column).",
+    "as.factor": "Write C(column).",
+    "cbind": "Write 'events + non_events ~ x'.",
+    "Q": "Put the name in `backticks`.",
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    is_name: bool
+
+    @cached_property
+    def _syntax(self) -> tuple[ast.expr, dict[str, str]]:
+        """The tree, and the column behind each identifier that stands in for a name in backticks."""
+        if self.is_name:
+            return ast.Name(self.text), {}
+        quoted: dict[str, str] = {}
+        return ast.parse(sanitize_variable_names(self.text, {}, quoted, template="_q_{}"), mode="eval").body, quoted
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self._syntax[0]))
+
+    @cached_property
+    def names(self) -> dict[str, set[str]]:
+        """Each free name, with its roles: "called", "option" (within a keyword argument) or "value"."""
+        called = {id(node.func) for node in self._nodes if isinstance(node, ast.Call)}
+        options = {id(part) for node in self._nodes if isinstance(node, ast.keyword) for part in ast.walk(node)}
+        bound = {node.arg for node in self._nodes if isinstance(node, ast.arg)}
+        found = [node for node in self._nodes if isinstance(node, ast.Name)]
+        bound |= {node.id for node in found if isinstance(getattr(node, "ctx", None), ast.Store)}
+        roles: dict[str, set[str]] = {}
+        for node in found:
+            if node.id not in bound:
+                role = "called" if id(node) in called else "option" if id(node) in options else "value"
+                roles.setdefault(self._syntax[1].get(node.id, node.id), set()).add(role)
+        return roles
+
+    def inputs(self, columns: Mapping[str, Column]) -> dict[str, Column]:
+        return {name: columns[name] for name, roles in self.names.items() if name in columns and "called" not in roles}
+
+    def is_row_wise(self, captured: Mapping[str, Any]) -> bool:
+        """Whether each row's value is known to depend on that row and on saved state alone."""
+
+        def known(function: ast.expr) -> bool:
+            match function:
+                case ast.Name(name):
+                    return name not in captured and name != "lag" and (name in _FUNCTIONS or name == "abs")
+                case ast.Attribute(ast.Name("np"), name) if "np" not in captured:
+                    return name in _ROW_WISE_NUMPY or isinstance(getattr(np, name, None), np.ufunc)
+                case ast.Attribute(owner, name):
+                    return name == "isin" or (isinstance(owner, ast.Name) and owner.id == "contr")
+            return False
+
+        called = {id(node.func) for node in self._nodes if isinstance(node, ast.Call)}
+        return all(
+            known(node.func) if isinstance(node, ast.Call) else id(node) in called or _is_library_attribute(node)
+            for node in self._nodes
+            if isinstance(node, ast.Call | ast.Attribute | ast.Subscript)
+        )
+
+    def evaluate(self, columns: Mapping[str, Column], captured: Mapping[str, Any], state: MutableMapping[str, Any]) -> Any:
+        """A `Column` for a bare name, and otherwise whatever the Python code gives. Transforms learn into `state`."""
+        if self.is_name:
+            return columns[self.text]
+        if any(_is_caret_power(node) for node in self._nodes):
+            raise DataError(f"In {self.text}, Python reads ^ as exclusive or. Write ** for a power.")
+        used = self.inputs(columns).values()
+        scope = {**_FUNCTIONS, **captured, **{column.name: self._operand(column) for column in used}}
+        try:
+            with np.errstate(all="ignore"):
+                return stateful_eval(self.text, scope, None, state, None)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:  # the user's own code may raise anything
+            for column in used:
+                column.refuse_numbers_as_text("Convert it to numbers.")
+            raise DataError(f"Cannot evaluate {self.text}: {error}") from error
+
+    def _operand(self, column: Column) -> pd.Series:
+        """Floats, as integers would overflow and booleans would not add, except as labels or under logic."""
+        root = self._syntax[0]
+        as_labels = isinstance(root, ast.Call) and isinstance(root.func, ast.Name) and root.func.id == "C"
+        under_logic = any(isinstance(node, ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert) for node in self._nodes)
+        if column.is_number and not as_labels and not (under_logic and column.values.dtype == bool):
+            return pd.Series(column.values.astype(np.float64))
+        return column.series()
+
+
+def _is_library_attribute(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in ("np", "contr")
+
+
+def _is_caret_power(node: ast.AST) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor) and isinstance(node.right, ast.Constant)
+
+
+def gather(
+    expressions: tuple[Expression, ...], table: Table, scope: Mapping[str, Any]
+) -> tuple[dict[str, Column], dict[str, Any]]:
+    """The columns that the expressions use, and a snapshot of whatever else they take from the caller's `scope`."""
+    columns: dict[str, Column] = {}
+    captured: dict[str, Any] = {}
+    for expression in expressions:
+        for name, roles in expression.names.items():
+            if "called" in roles:
+                if name in table.names and len(roles) > 1:
+                    raise DataError(f"In {expression.text}, {name!r} is both a column and a function. Rename the column.")
+                if callable(scope.get(name)) and scope[name] not in (_FUNCTIONS.get(name), TRANSFORMS.get(name)):
+                    captured[name] = scope[name]
+                elif name not in _FUNCTIONS and not hasattr(builtins, name):
+                    raise DataError(f"There is no function {name!r}. {_FROM_R.get(name) or nearest(name, _FUNCTIONS)}")
+            elif name in columns:
+                continue
+            elif name in table.names:
+                columns[name] = table.column(name)
+            elif name in scope and "value" in roles and _has_length(scope[name], len(table.index)):
+                columns[name] = table.beside(name, scope[name])
+            elif name in scope and not expression.is_name:
+                value = scope[name]
+                if isinstance(value, pd.DataFrame):
+                    raise DataError(f"{expression.text} reaches into the table {name!r}. Name the column by itself.")
+                if value is not _FUNCTIONS.get(name):
+                    captured[name] = value if callable(value) or inspect.ismodule(value) else copy.deepcopy(value)
+            elif expression.is_name or not (name in _FUNCTIONS or name in ("int", "float", "str", "bool")):
+                table.column(name)
+    return columns, captured
+
+
+def _has_length(value: Any, n_rows: int) -> bool:
+    return pd.api.types.is_list_like(value) and (
+        len(value) == n_rows if isinstance(value, list | tuple) else getattr(value, "shape", None) == (n_rows,)
+    )

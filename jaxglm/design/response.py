@@ -1,0 +1,144 @@
+"""The response: its levels, their order, and each row's code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxglm.design.column import Column, plain_label, positions_among
+from jaxglm.errors import DataError, listing, nearest
+
+
+class Needs(Protocol):
+    """What a family asks of its response."""
+
+    @property
+    def title(self) -> str: ...
+    @property
+    def fixed_levels(self) -> int | None: ...
+    @property
+    def ordinal(self) -> bool: ...
+    @property
+    def needs_every_level(self) -> bool: ...
+    @property
+    def slopes_per_level(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Response:
+    name: str
+    levels: list[Any]  # in the user's order
+    reference: int  # the position in `levels` of the model's level 0
+    y: np.ndarray  # codes into `model_levels`; 0 in rows that are not used
+    left_out: list[Any]  # declared levels without rows
+
+    @property
+    def model_order(self) -> list[int]:
+        """Positions in `levels`, the reference first."""
+        return [self.reference, *(position for position in range(len(self.levels)) if position != self.reference)]
+
+    @property
+    def model_levels(self) -> list[str]:
+        return [str(self.levels[position]) for position in self.model_order]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The response as it was given, before it is known which rows are used."""
+
+    name: str
+    codes: np.ndarray  # -1 where missing
+    labels: list[Any]
+    ordered: bool  # the order of the labels was chosen by the user, or is that of numbers
+    declared: bool  # the user named every label, so one without rows deserves a warning
+
+    @classmethod
+    def of_labels(cls, column: Column, levels_given: bool) -> "Outcome":
+        if column.values.dtype == np.float64:
+            column.numbers()  # refuses infinities
+        elif not levels_given:
+            column.refuse_untidy_labels("list the levels in levels=[...].")
+        codes, labels = column.labels()
+        if column.is_text:
+            order = sorted(range(len(labels)), key=lambda code: str(labels[code]).casefold())
+            codes, labels = np.append(np.argsort(order), -1)[codes], [labels[code] for code in order]
+        ordered = column.is_number or bool(getattr(column.values, "ordered", False))
+        return cls(column.name, codes, [plain_label(label) for label in labels], ordered, column.declared)
+
+    @classmethod
+    def of_counts(cls, names: Sequence[Any], codes: np.ndarray, needs: Needs) -> "Outcome":
+        """`codes` says which column of counts each row of the long form came from."""
+        if needs.fixed_levels == 2 and len(names) == 2:  # events come first in the table, but are the second level
+            return cls("response", 1 - codes, list(names)[::-1], ordered=True, declared=True)
+        return cls("response", codes, list(names), ordered=True, declared=True)
+
+    def labels_with_rows(self) -> list[Any]:
+        """Exact where there are enough labels for it to matter."""
+        if len(self.labels) <= 12:
+            return self.labels
+        return [self.labels[code] for code in np.flatnonzero(np.bincount(self.codes[self.codes >= 0]))]
+
+    def settle(self, used: np.ndarray, needs: Needs, levels: Any = None, reference: Any = None) -> Response:
+        """Order the levels that have `used` rows."""
+        everything = used.all()
+        seen = np.bincount(self.codes if everything else self.codes[used], minlength=len(self.labels)) > 0
+        candidates = self._candidates(seen, needs, levels)
+        positions = positions_among(self.labels, candidates)
+        if (positions[seen] < 0).any():
+            strays = [label for label, stray in zip(self.labels, seen & (positions < 0), strict=True) if stray]
+            raise DataError(f"{self.name!r} holds {listing(strays)}, missing from levels=[{listing(candidates)}].")
+        kept = np.unique(positions[seen])
+        found = [candidates[position] for position in kept]
+        self._check_count(found, needs)
+        left_out = self._left_out(candidates, kept, needs)
+        first = self._reference(found, needs, reference)
+        rank = np.searchsorted(kept, positions)
+        y = np.where(rank == first, 0, rank + (rank < first)).astype(np.int32)[self.codes]
+        return Response(self.name, found, first, y if everything else np.where(used, y, 0), left_out)
+
+    def _candidates(self, seen: np.ndarray, needs: Needs, levels: Any) -> list[Any]:
+        if levels is not None:
+            if isinstance(levels, str | set | frozenset) or not np.iterable(levels):
+                raise DataError(f"levels={levels!r} should be a list of the response's values, in order.")
+            levels = [plain_label(level.item() if isinstance(level, np.generic) else level) for level in levels]
+            if len(set(levels)) < len(levels):
+                raise DataError(f"levels=[{listing(levels)}] names a level twice.")
+            return levels
+        present = [label for label, is_seen in zip(self.labels, seen, strict=True) if is_seen]
+        if needs.ordinal and not self.ordered and len(present) > 1:
+            raise DataError(
+                f"The levels of {self.name!r} have no order. Pass levels=[{listing(present, 30)}], rearranged from "
+                "lowest to highest, or make the column an ordered Categorical."
+            )
+        return self.labels if self.declared else present
+
+    def _check_count(self, found: list[Any], needs: Needs) -> None:
+        if len(found) < 2:
+            raise DataError(f"{self.name!r} has only the value {listing(found)} in the rows used, so nothing can be fitted.")
+        if len(found) != (needs.fixed_levels or len(found)):
+            raise DataError(
+                f"The {needs.title} family needs {needs.fixed_levels} values, but {self.name!r} has {len(found)}: "
+                f"{listing(found)}. Recode it, use Categorical or an ordinal family, or for proportions give counts "
+                "as 'events + non_events ~ x'."
+            )
+
+    def _left_out(self, candidates: list[Any], kept: np.ndarray, needs: Needs) -> list[Any]:
+        empty = sorted(set(range(len(candidates))) - set(kept.tolist()))
+        interior = [candidates[position] for position in empty if kept[0] < position < kept[-1]]
+        if interior and needs.needs_every_level:
+            raise DataError(
+                f"The level {listing(interior)} of {self.name!r} has no rows. Leaving it out would change what the "
+                f"slopes of the {needs.title} family mean. If that is intended, take it out of the levels."
+            )
+        return [candidates[position] for position in empty]
+
+    def _reference(self, found: list[Any], needs: Needs, reference: Any) -> int:
+        if reference is None:
+            return 0
+        if not needs.slopes_per_level:
+            raise DataError(f"The {needs.title} family has no reference level. Set the order with levels=[...].")
+        position = int(positions_among([reference], found)[0])
+        if position < 0:
+            raise DataError(f"reference={reference!r} is not a level of {self.name!r} with rows. {nearest(reference, found)}")
+        return position

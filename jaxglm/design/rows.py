@@ -1,0 +1,81 @@
+"""Which of the user's rows enter a model, and with what weights."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design.column import Column
+from jaxglm.errors import DataError, listing
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The rows of a design. For a table of counts they are its long form: one for each cell that is not zero."""
+
+    index: pd.Index  # of the user's table
+    dropped: np.ndarray  # for each of the user's rows, whether it has a missing value
+    source: np.ndarray | None  # the user's row behind each row of the design; None when they are the same
+    weights: np.ndarray | None  # None when all are 1
+    count_column: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, index: pd.Index, columns: Iterable[Column], weights: Column | None, counts: Sequence[Column], missing: str
+    ) -> "Selection":
+        """One mask for all: a row goes if any of `columns`, `weights` or `counts` is missing in it."""
+        gaps = [column for column in (*columns, *counts, weights) if column is not None and column.missing.any()]
+        if gaps and missing == "raise":
+            raise missing_error({column.name: int(column.missing.sum()) for column in gaps})
+        dropped = np.logical_or.reduce([column.missing for column in gaps]) if gaps else np.zeros(len(index), bool)
+        frequency = None if weights is None else _frequencies(weights)
+        if counts:
+            cells = np.stack([_frequencies(column) for column in counts], axis=1)
+            cells = cells if frequency is None else cells * frequency[:, None]
+            source, count_column = np.nonzero((cells > 0) & ~dropped[:, None])
+            selection = cls(index, dropped, source, cells[source, count_column], count_column)
+        else:
+            selection = cls(index, dropped, None, frequency)
+        if not selection.used().any():
+            causes = "".join(f" {column.name!r} is missing in {column.missing.sum()}." for column in gaps)
+            raise DataError(f"None of the {len(index)} rows is complete and has a positive weight.{causes}")
+        return selection
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.index if self.source is None else self.source)
+
+    def of_design(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each of the user's rows to one for each row of the design."""
+        return values if self.source is None else values[self.source]
+
+    def used(self) -> np.ndarray:
+        complete = ~self.of_design(self.dropped)
+        return complete if self.weights is None else complete & (self.weights > 0)
+
+    def compacted(self) -> "Selection":
+        """Without the rows that are not used."""
+        used = self.used()
+        if used.all():
+            return self
+        weights = None if self.weights is None else self.weights[used]
+        return replace(self, source=np.flatnonzero(used), weights=weights)
+
+    def without(self, rows: np.ndarray) -> "Selection":
+        """With these rows of the design counted as missing."""
+        dropped = self.dropped.copy()
+        dropped[rows if self.source is None else self.source[rows]] = True
+        return replace(self, dropped=dropped)
+
+
+def missing_error(counts: dict[str, int]) -> DataError:
+    found = ", ".join(f"{name!r} in {count}" for name, count in counts.items())
+    return DataError(f"Values are missing in some rows: {found}. Fill them in, or use missing='drop'.")
+
+
+def _frequencies(column: Column) -> np.ndarray:
+    values = column.numbers()
+    if (values < 0).any():
+        raise DataError(f"{column.name!r} must not be negative, but it holds {listing(values[values < 0].tolist(), 3)}.")
+    return values

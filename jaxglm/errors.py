@@ -1,0 +1,51 @@
+"""The errors and warnings that jaxglm raises."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+
+
+class Error(Exception):
+    """Base of every error that jaxglm raises."""
+
+
+class DataError(Error, ValueError):
+    """The data, the formula or an option cannot be used as given."""
+
+
+class ConvergenceError(Error):
+    """The iteration stopped short of the maximum."""
+
+
+class FitWarning(UserWarning):
+    """A result was returned, but it needs the reader's attention."""
+
+
+def warn(message: str) -> None:
+    """Issue a `FitWarning` that points at the user's call."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__", "").partition(".")[0] == "jaxglm":
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, FitWarning, stacklevel=depth)
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """The first few values, quoted, for a message."""
+    shown = [repr(value) for value in islice(values, most + 1)]
+    return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
+
+
+def nearest(name: object, choices: Iterable[object]) -> str:
+    """A sentence that names the closest choice, or lists them when none is close."""
+    by_spelling = {str(choice).casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(str(name).casefold(), by_spelling, n=1)
+    if close:
+        return f"Did you mean {by_spelling[close[0]]!r}?"
+    return f"The choices are {listing(by_spelling.values(), 12)}."
+
+
+def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise DataError(f"{option}={value!r} is not known. {nearest(value, choices)}")

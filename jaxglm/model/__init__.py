@@ -1,0 +1,1 @@
+"""One model: fitting it, and describing and predicting from the result."""

@@ -1,0 +1,75 @@
+"""Projection onto the cone of directions that keep a set of margins non-negative."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxglm.errors import ConvergenceError
+from jaxglm.model.margins import Margins
+
+_MOST_ROUNDS = 500
+_BATCH = 2048
+
+
+class Projection(NamedTuple):
+    direction: np.ndarray
+    margins: np.ndarray | None  # None where the direction is negligible
+    rounding: float  # margins within this of zero are zero
+    binding: np.ndarray  # the normals that hold the direction back
+
+
+class Cone:
+    """Vectors are in the coordinates of `span`, a matrix with orthonormal columns.
+
+    Only a working set of margins enters the least-squares problem, and those that its solution breaks
+    are added, so the cost is a few passes over the rows. A `ridge` on the multipliers keeps margins
+    that are equal up to rounding from counting as different.
+    """
+
+    def __init__(self, margins: Margins, among: np.ndarray, span: np.ndarray, ridge: float) -> None:
+        self.margins, self.among, self.span, self.ridge = margins, among, span, ridge
+        self._working = np.empty((0, span.shape[1]))
+
+    def project(self, target: np.ndarray, negligible: float = 0) -> Projection:
+        from scipy.optimize import nnls
+
+        working, size = self._working, len(target)
+        for _ in range(_MOST_ROUNDS):
+            system = np.vstack([working.T, self.ridge * np.eye(len(working))])
+            wanted = np.concatenate([-target, np.zeros(len(working))])
+            multipliers = nnls(system, wanted, maxiter=100 * len(system))[0] if len(working) else np.empty(0)
+            direction = target + multipliers @ working
+            length = np.linalg.norm(direction)
+            rounding = max(1e-14, 2 * self.ridge**2) * (np.linalg.norm(target) + multipliers.sum())
+            binding = working[multipliers > 0]
+            self._working = working if len(working) <= 3 * size + 16 else binding
+            if length <= max(negligible, 10 * rounding):
+                return Projection(direction, None, rounding, binding)
+            rounding += self.ridge * length / 10
+            margins = np.where(self.among, self.margins.along(self.span @ direction), 0)
+            broken = np.flatnonzero(margins < -rounding)
+            if not len(broken):
+                return Projection(direction, margins, rounding, binding)
+            # Equal margins are mostly repeated rows, of which one is enough.
+            distinct = broken[np.unique(margins.flat[broken], return_index=True)[1]]
+            ranks = np.unique(np.geomspace(1, len(distinct), 2 * size + 16).astype(int) - 1)
+            working = np.vstack([self._working, self.margins.normals(distinct[ranks]) @ self.span])
+        raise ConvergenceError("Could not settle whether the data are separated. Try fewer or less collinear terms.")
+
+    def never_negative(self, vectors: np.ndarray, tol: float) -> np.ndarray:
+        """Which unit vectors have a product of at least zero with every direction in the cone."""
+        result = np.zeros(len(vectors), bool)
+        for start in range(0, len(vectors), _BATCH):
+            pending = np.arange(start, min(start + _BATCH, len(vectors)))
+            while len(pending):
+                # The evidence for one vector usually settles many of the others.
+                found, batch = self.project(-vectors[pending[0]], tol), vectors[pending]
+                if found.margins is None:
+                    mix = batch @ np.linalg.pinv(found.binding)
+                    settled = (mix >= 0).all(axis=1) & (np.linalg.norm(mix @ found.binding - batch, axis=1) <= tol)
+                else:
+                    settled = batch @ found.direction < -tol * np.linalg.norm(found.direction) - 1e3 * found.rounding
+                settled[0] = True
+                result[pending[settled]] = found.margins is None
+                pending = pending[~settled]
+        return result

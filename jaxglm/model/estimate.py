@@ -1,0 +1,77 @@
+"""Maximising a `Problem` from the host, and reporting the result on the user's scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxglm.core import newton
+from jaxglm.core.screen import is_certain
+from jaxglm.errors import ConvergenceError, DataError
+from jaxglm.model.basis import Basis
+from jaxglm.model.problem import Problem
+from jaxglm.model.separation import Limit, find_limit
+from jaxglm.model.warm_start import warm_start
+
+# Healthy fits seldom need more steps than this, so from here it pays to look for separation.
+_STEPS_BEFORE_DOUBT = 14
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """On standardised columns. With a `limit`, `params` is the finite part, to which its directions are added."""
+
+    params: np.ndarray
+    cov: np.ndarray
+    loglik: float
+    steps: int
+    limit: Limit | None = None
+
+    def on_user_scale(self, problem: Problem, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and their covariance. What has no finite estimate is infinite or NaN."""
+        layout = problem.layout
+        coef = basis.to_user(layout, self.params)
+        cov = basis.to_user(layout, basis.to_user(layout, self.cov).T)
+        if self.limit is not None:
+            signs = self.limit.signs(basis.to_user(layout, np.eye(len(coef))))
+            coef[signs != 0] = signs[signs != 0] * np.inf
+        coef[~problem.free] = np.nan
+        finite = np.isfinite(coef)
+        return coef, np.where(np.outer(finite, finite), (cov + cov.T) / 2, np.nan)
+
+
+@np.errstate(all="ignore")  # rejected trial points may overflow
+def estimate(
+    problem: Problem, start: np.ndarray | None = None, tol: float | None = None, max_iter: int = newton.MAX_ITER
+) -> Estimate:
+    """The maximum, or its limit under separation. Raises `ConvergenceError` rather than return anything else."""
+    strict = float(newton.default_tolerance(problem.total_weight, problem.dtype))
+    tol = strict if tol is None else tol
+
+    def climb(problem: Problem, start: np.ndarray, tol: float, steps: int) -> newton.Maximum:
+        return newton.maximise(problem.derivatives, start, problem.free, tol, steps)
+
+    first_steps = min(max_iter, _STEPS_BEFORE_DOUBT)
+    guess = warm_start(problem, tol) if start is None else start
+    found = None if guess is None else climb(problem, guess, tol, first_steps)
+    if found is None or (start is None and not np.isfinite(found.loglik)):
+        found = climb(problem, problem.start(), tol, first_steps)
+    if not np.isfinite(found.loglik):
+        cause = "start, or leave it out; thresholds must increase" if start is not None else "offset and the weights"
+        raise DataError(f"The likelihood is zero or not finite at the starting values. Check the {cause}.")
+    if is_certain(found, problem.radius, problem.total_weight, problem.dtype):
+        return Estimate(found.params, found.cov, float(found.loglik), int(found.steps))
+
+    limit, spent = None, int(found.steps)
+    if settled := find_limit(problem):
+        limit, remaining = settled
+        found = climb(remaining, problem.start(), tol, max_iter)
+    elif not found.converged and spent < max_iter:
+        found = climb(problem, found.params, tol, max_iter - spent)
+    else:
+        spent = 0
+    if not found.converged:
+        raise ConvergenceError(
+            f"The fit did not converge in {spent + found.steps} steps: the next is {found.decrement:.2g} standard "
+            f"errors long, against tol={tol:.2g}. Raise max_iter (now {max_iter}), try another start, or loosen tol."
+        )
+    return Estimate(found.params, found.cov, float(found.loglik), spent + int(found.steps), limit)

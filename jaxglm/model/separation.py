@@ -1,0 +1,89 @@
+"""Settling, exactly and on the host, whether a problem has a finite and unique maximum."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from jaxglm.model.cone import Cone
+from jaxglm.model.margins import Margins
+from jaxglm.model.problem import Problem
+from jaxglm.model.rank import triangle_of
+
+#: By bytes per value: rows that overlap by less than this, in standardised units, count as tied.
+_TIE = {8: 1e-7, 4: 1e-5}
+_BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The directions along which the likelihood rises for ever, or stays level."""
+
+    cone: Cone
+    precision: float  # of the cone's span
+
+    @property
+    def separated(self) -> bool:
+        """Otherwise the rows merely leave some parameters undetermined."""
+        return bool(self.cone.among.any())
+
+    def signs(self, functionals: np.ndarray) -> np.ndarray:
+        """Where each linear function of the parameters goes: 0 if it stays finite, +1 or -1, or NaN if it depends."""
+        projected = functionals @ self.cone.span
+        lengths = np.linalg.norm(projected, axis=1)
+        moving = lengths > self.precision * np.linalg.norm(functionals, axis=1)
+        unit = projected[moving] / lengths[moving, None]
+        _, first, repeat = np.unique(unit.round(11), axis=0, return_index=True, return_inverse=True)
+        unit, tol = unit[first], max(self.precision, 1e-9)
+        found = np.where(self.cone.never_negative(unit, tol), 1.0, np.nan)
+        found[np.isnan(found)] = np.where(self.cone.never_negative(-unit[np.isnan(found)], tol), -1.0, np.nan)
+        signs = np.zeros(len(functionals))
+        signs[moving] = found[repeat.ravel()]
+        return signs
+
+
+def find_limit(problem: Problem) -> tuple[Limit, Problem] | None:
+    """The limit, and the problem that remains in it, which has a finite maximum. None for a healthy problem."""
+    rows, tie = problem.used_rows, _TIE[problem.dtype.itemsize]
+    margins = Margins(problem.layout, problem.matrix.take(rows), problem.y[rows])
+    free = np.eye(len(problem.free))[:, problem.free]
+    tied = _always_zero(margins, free, tie)
+    span, precision = _null_space(margins, tied, free, tie / 10)
+    if not span.shape[1]:
+        return None
+
+    # A level stays possible where no direction moves its score against the observed one. Random ones tell.
+    probes = np.random.default_rng(0).normal(size=(3, span.shape[1])) @ span.T
+    level_pegging = np.logical_and.reduce([np.abs(margins.leads(probe)) <= 10 * precision for probe in probes])
+    possible = np.arange(problem.layout.n_levels)[:, None] == problem.y
+    possible[:, rows] = level_pegging
+    growing = ~np.take_along_axis(level_pegging, margins.rivals, axis=0)
+
+    still_free = problem.free.copy()
+    still_free[linalg.qr(span.T, mode="r", pivoting=True)[1][: span.shape[1]]] = False
+    return Limit(Cone(margins, growing, span, ridge=1e-12), precision), replace(problem, free=still_free, possible=possible)
+
+
+def _always_zero(margins: Margins, free: np.ndarray, tie: float) -> np.ndarray:
+    """The margins that no direction can raise without lowering another.
+
+    Once a direction has raised some margins they need no further care, as enough of it can be added to any other.
+    """
+    tied = margins.real.copy()
+    while tied.any():
+        found = Cone(margins, tied, free, ridge=tie).project(margins.summed_normal(tied) @ free)
+        if found.margins is None or not (raised := found.margins > 100 * found.rounding).any():
+            break
+        tied &= ~raised
+    return tied
+
+
+def _null_space(margins: Margins, tied: np.ndarray, free: np.ndarray, tol: float) -> tuple[np.ndarray, float]:
+    """The directions that leave the `tied` margins at zero, and a bound on their error."""
+    positions, size = np.flatnonzero(tied), free.shape[1]
+    step = max(_BLOCK_VALUES // len(free), 2 * size)
+    blocks = (margins.normals(positions[at : at + step])[:, free.any(axis=1)] for at in range(0, len(positions), step))
+    _, singular, directions = np.linalg.svd(triangle_of(blocks, size))
+    null = singular <= tol * singular.max(initial=0)
+    noise = singular[null].max(initial=0) + 1e-15 * singular.max(initial=0)
+    return free @ directions[null].T, float(np.clip(100 * noise / singular[~null].min(initial=np.inf), 1e-12, 1e-4))

@@ -1,0 +1,1 @@
+"""Where and how arrays are computed on: precision, devices, threads, padding and tiles."""

@@ -1,0 +1,82 @@
+"""Precision and devices."""
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.errors import DataError, check_choice
+
+Device = Any
+DeviceSpec = str | Device | Sequence[Device] | None
+
+
+def precision_scope() -> AbstractContextManager[Any]:
+    """Allow float64 in this thread only, whatever the caller's setting."""
+    return jax.enable_x64(True)
+
+
+def is_resident(array: object) -> bool:
+    """Whether `array` lives on an accelerator. NumPy reads a CPU array without a copy."""
+    return isinstance(array, jax.Array) and any(device.platform != "cpu" for device in array.devices())
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Placement:
+    dtype: np.dtype[Any]
+    devices: tuple[Device, ...]
+
+    @classmethod
+    def choose(cls, dtype: Any = "float64", devices: DeviceSpec = None, near: object = None) -> "Placement":
+        """By default, run where the array `near` already is, or else on JAX's default device."""
+        name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
+        check_choice("dtype", name, ("float64", "float32"))
+        if devices is None and isinstance(near, jax.Array) and is_resident(near):
+            devices = sorted(near.devices(), key=lambda device: device.id)
+        return cls(np.dtype(name), _as_devices(devices))
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    def device(self, turn: int) -> Device:
+        return self.devices[turn % len(self.devices)]
+
+    def put(self, arrays: Any, turn: int = 0) -> Any:
+        with precision_scope():
+            return jax.device_put(arrays, self.device(turn))
+
+    def working_bytes(self) -> int:
+        """What one call of a compiled function may use for intermediate results."""
+        if self.on_cpu:
+            return 12 * 2**20  # larger ones leave the cache, and from 32 MiB are paged in afresh on each call
+        memory = self.devices[0].memory_stats() or {}
+        return min(memory.get("bytes_limit", 2**33) // 16, 2**31)
+
+    def __str__(self) -> str:
+        if self.on_cpu:
+            return f"CPU ({cpu_count()} cores)"
+        return ", ".join(device.device_kind for device in self.devices)
+
+
+def _as_devices(spec: DeviceSpec) -> tuple[Device, ...]:
+    spec = jax.config.jax_default_device if spec is None else spec  # pyright: ignore[reportAttributeAccessIssue]
+    if spec is None:
+        return (jax.local_devices()[0],)
+    if isinstance(spec, str):
+        try:
+            return tuple(jax.local_devices(backend=spec))
+        except RuntimeError as error:
+            raise DataError(f"devices={spec!r} is not available. JAX has {jax.local_devices()}.") from error
+    devices = tuple(spec) if isinstance(spec, Sequence) else (spec,)
+    if not devices or not all(isinstance(device, jax.Device) for device in devices):
+        raise DataError(f"devices={spec!r} should be 'cpu', 'gpu', a JAX device or a list of them.")
+    return devices
