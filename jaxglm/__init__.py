@@ -1,6 +1,13 @@
 """Binary, nominal and ordinal regression on JAX: exact Hessians, on CPU and GPU."""
 
 from jaxglm import core, datasets
+from jaxglm.batch.bootstrap import bootstrap
+from jaxglm.batch.fits import Fits
+from jaxglm.batch.groups import fit_groups
+from jaxglm.batch.outcomes import fit_outcomes
+from jaxglm.batch.replicates import Bootstrap
+from jaxglm.batch.scan import scan
+from jaxglm.batch.stacked import fit_stacked
 from jaxglm.core.families import AdjacentCategory, Bernoulli, Categorical, ContinuationRatio, Cumulative
 from jaxglm.errors import ConvergenceError, DataError, Error, FitWarning
 from jaxglm.model.fitting import fit, fit_arrays
@@ -11,6 +18,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AdjacentCategory",
     "Bernoulli",
+    "Bootstrap",
     "Categorical",
     "ContinuationRatio",
     "ConvergenceError",
@@ -19,8 +27,14 @@ __all__ = [
     "Error",
     "Fit",
     "FitWarning",
+    "Fits",
+    "bootstrap",
     "core",
     "datasets",
     "fit",
     "fit_arrays",
+    "fit_groups",
+    "fit_outcomes",
+    "fit_stacked",
+    "scan",
 ]

@@ -1,43 +1,154 @@
-"""The bootstrap."""
+"""`bootstrap`: one data set, many weightings."""
 
-from dataclasses import dataclass
-from typing import Any
+import numbers
+from collections.abc import Callable
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.batch import driver, member
-from jaxglm.batch.resampling import Pairs
-from jaxglm.core import newton
+from jaxglm.batch import driver, resampling
+from jaxglm.batch.member import member_model
+from jaxglm.batch.replicates import Bootstrap, Resampler, apply_statistic
+from jaxglm.batch.results import OK, TOO_FEW, Results
 from jaxglm.core.screen import largest_variance
-from jaxglm.errors import DataError, check_choice, warn
-from jaxglm.model.options import check_count, check_level
-from jaxglm.model.result import Fit
+from jaxglm.design.grouping import grouping_columns, groups_of
+from jaxglm.errors import DataError, check_choice
+from jaxglm.model import predicted
+from jaxglm.model.model import Model
+from jaxglm.model.options import Options, check_count
+from jaxglm.model.result import Fit, check_fit
+from jaxglm.runtime.progress import progress_bar
+from jaxglm.runtime.threads import serial_blas
+
+Kind = Literal["pairs", "cluster", "stratified", "parametric", "bayesian"]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Bootstrap:
-    _fit: Fit
-    _scheme: Pairs
-    _samples: np.ndarray
-    _status: np.ndarray
+@serial_blas
+def bootstrap(
+    fit: Fit,
+    n: int,
+    kind: Kind | None = None,
+    by: Any = None,
+    statistic: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    *,
+    progress: bool = True,
+) -> Bootstrap:
+    """Refit a model on `n` resamples of its rows. A row of frequency weight f counts as f units.
+
+    Args:
+        fit: The model.
+        n: The number of replicates.
+        kind: `"pairs"` (the default) draws units with replacement, `"stratified"` does so within the groups
+            of `by`, and `"cluster"` draws those groups whole. `"parametric"` draws new responses from the
+            fit, and `"bayesian"` gives the units Dirichlet weights.
+        by: A column of the fitted table, a list of them, or a value for each of its rows.
+        statistic: A JAX function of the coefficients, an array in the order of `fit.coef`. It returns a
+            number, an array or a dict of numbers, which are reported in place of the coefficients.
+        seed: Replicate i depends on the seed and on i alone.
+        progress: Whether long work shows a bar.
+
+    >>> import jaxglm as jg
+    >>> fit = jg.fit("ideology ~ party", jg.datasets.ideology(), "cumulative", weights="count")
+    >>> jg.bootstrap(fit, 2000, seed=0).confint().loc["party[T.Dem]"].round(1).tolist()
+    [-1.2, -0.7]
+    """
+    check_fit(fit)
+    check_count("n", n)
+    if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
+        raise DataError(f"seed={seed!r} should be a whole number that is not negative.")
+    if statistic is not None:
+        apply_statistic(statistic, fit.coef.to_frame().T)  # so that a faulty one fails before the work
+    seed = int(np.random.default_rng().integers(2**63) if seed is None else seed)
+    resampler = _resampler(fit, n, "pairs" if kind is None else kind, by, seed)
+    with progress_bar(n, "replicates", progress) as bar:
+        results = _refit(fit, resampler, n, bar)
+    estimable = ~fit.coef.index.isin(fit.aliased)
+    results.codes[(results.codes == OK) & np.isnan(results.coef[:, estimable]).any(axis=1)] = TOO_FEW
+    results.warn_of_failures(pd.RangeIndex(n), "replicates", advice="They are kept, and widen the intervals.")
+    return Bootstrap(fit, resampler, results, statistic)
 
 
-def bootstrap(fit: Fit, n: int, seed: int | None = None) -> Bootstrap:
+def _resampler(fit: Fit, n: int, kind: Kind, by: Any, seed: int) -> Resampler:
+    check_choice("kind", kind, get_args(Kind))
+    model = fit._model
+    problem, design = model.problem, model.design
+    if (by is None) == (kind in ("cluster", "stratified")):
+        raise DataError("by goes with kind='cluster' or kind='stratified', and they need it.")
+    if kind in ("pairs", "stratified", "parametric") and design.selection.has_fractional_weights():
+        raise DataError(
+            f"The {kind} bootstrap draws whole units, but some weights are fractional. Use kind='bayesian'."
+        )
+    rows, n_levels = problem.used_rows, model.layout.n_levels
+    frequencies = np.ones(len(rows)) if problem.weights is None else problem.weights[rows]
+    batch_rows, y = rows, problem.y[rows]
+    if kind == "parametric" and (frequencies != 1).any():
+        batch_rows, y = np.repeat(rows, n_levels), np.tile(np.arange(n_levels), len(rows))
+    shape = driver.plan_shape(model.layout, len(batch_rows), len(design.columns), n, problem.placement)
+
+    scheme: resampling.Scheme
+    if kind == "parametric":
+        offset = None if problem.offset is None else problem.offset[rows]
+        probs = predicted.probabilities(model, fit._estimate, model.loaded.user_rows(rows), offset)
+        scheme = resampling.Parametric(seed, frequencies, shape, probs / probs.sum(axis=0))
+    elif kind == "bayesian":
+        scheme = resampling.Bayesian(seed, frequencies, shape)
+    elif kind == "cluster":
+        scheme = resampling.Clusters(seed, frequencies, shape, _groups(model, by, rows, least=2))
+    else:
+        scheme = resampling.Pairs(seed, frequencies, shape, None if by is None else _groups(model, by, rows, least=1))
+    return Resampler(kind, scheme, batch_rows, y)
+
+
+def _groups(model: Model, by: Any, rows: np.ndarray, least: int) -> np.ndarray:
+    """A code from 0 for each of the `rows`, with no code unused."""
+    design = model.design
+    groups = design.selection.of_design(groups_of(grouping_columns(design.table, by))[0])[rows]
+    if (groups < 0).any():
+        raise DataError(f"by is missing in {(groups < 0).sum()} of the fitted rows. Fill it in, or fit without them.")
+    found, codes = np.unique(groups, return_inverse=True)
+    if len(found) < least:
+        raise DataError("by has the same value in every fitted row, so there is nothing to resample.")
+    return codes
+
+
+def _refit(fit: Fit, resampler: Resampler, n: int, bar: Any) -> Results:
     model, found = fit._model, fit._estimate
-    problem, layout = model.problem, model.layout
-    rows = problem.used_rows
-    shape = driver.plan_shape(layout, len(rows), problem.matrix.n_columns, n, problem.placement)
-    scheme = Pairs(seed, len(rows), None if model.design.selection.weights is None else problem.weights[rows], shape)
-    shared = {
-        "X": shape.matrix(problem.matrix.take(rows)),
-        "y": shape.vectors(problem.y[rows], np.int32),
-        "offset": shape.vectors(np.zeros(len(rows)) if problem.offset is None else problem.offset[rows]),
-    }
-    reach = problem.radius * np.sqrt(largest_variance(found.cov))
-    tol = min(3e-3 / np.sqrt(reach), 2e-3 / reach, 1e-2)
-    batch = driver.Batch(layout, shape, shared, lambda i: {"weights": scheme.weights(i)}, problem.free, problem.radius, tol, (found.params, found.cov))
-    params = np.full((n, len(problem.free)), np.nan)
-    for numbers, solved in driver.solve(batch, np.arange(n)):
-        params[numbers] = solved.params
-    return Bootstrap(fit, scheme, params, tol)
+    problem, layout, scheme = model.problem, model.layout, resampler.scheme
+    options = Options(dtype=problem.dtype, devices=problem.placement.devices)
+    results = Results(n, model.names, bar, keeps_cov=False)
+    if found.limit is None:
+        shared = driver.shared_fields(problem.matrix, resampler.rows, scheme.shape, None, problem.offset, resampler.y)
+        # The last step leaves an error of about reach * tol^2 / 2 standard errors, and the screen needs reach * tol small.
+        reach = problem.matrix.radius * np.sqrt(largest_variance(found.cov))
+        tol = min(3e-3 / np.sqrt(reach), 2e-3 / reach, 1e-2)
+        batch = driver.Batch(
+            layout,
+            scheme.shape,
+            shared,
+            scheme.draw,
+            problem.free,
+            options,
+            problem.matrix.radius,
+            found.params,
+            found.cov,
+            loglik=False,
+            loose_tol=tol,
+        )
+        for replicates, solved in batch.solve(np.arange(n)):
+            coef = np.where(problem.free, model.basis.to_user(layout, solved.params.T.astype(float)).T, np.nan)
+            results.keep(replicates, model.names, coef[:, model.reported], None, np.nan)
+
+    def model_of(replicate: int) -> Model:
+        weights, y = resampler.replicate(replicate)
+        drawn = np.flatnonzero(weights)
+        rows = resampler.rows[drawn]
+        design, outcome = model.design.subset(rows, weights[drawn]), model.response.outcome(y[drawn])
+        X = model.loaded.user_rows(rows)
+        return member_model(
+            design, outcome, X, layout.family, options, model.basis.aliased, model.response.reference_for(layout.family)
+        )
+
+    results.settle(model_of, options)
+    return results

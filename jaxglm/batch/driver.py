@@ -1,105 +1,118 @@
-"""The one driver of every batch: many members of one shape, under `vmap`, in chunks.
+"""The one driver of every batch: members of one shape, under `vmap`, in chunks, on all cores or devices.
 
-Members that it cannot certify are left to `batch.member`, which settles them one at a time.
+A first round tries a short cut. Those that it cannot certify get a second round of safeguarded Newton
+steps, so that they hold up no healthy member. What is left then is for `batch.member`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import jax
 import numpy as np
 
-from jaxglm.core import newton, solver
+from jaxglm.batch.kernel import Settings, Solved, Task, solve_chunk
+from jaxglm.core import newton
 from jaxglm.core.derivatives import values_per_row
-from jaxglm.core.layout import Layout, Rows
-from jaxglm.core.screen import is_certain
-from jaxglm.model.problem import compiled
+from jaxglm.core.layout import Layout
+from jaxglm.model.options import Options
 from jaxglm.runtime.chunks import Shape
+from jaxglm.runtime.matrix import TiledMatrix
+from jaxglm.runtime.placement import Placement, compiled
 from jaxglm.runtime.threads import parallel_map
 
-_SCORE_STEPS = 8
-# Newton steps in the first round, after score steps; and in the second, which starts afresh.
-_FIRST_STEPS, _SECOND_STEPS = 2, 20
-
-
-class Solved(NamedTuple):
-    """A row for each member, on standardised columns."""
-
-    params: Any
-    cov: Any
-    loglik: Any
-    certain: Any
-
-
-class _Settings(NamedTuple):
-    free: Any
-    tol: Any
-    max_iter: Any
-    radius: Any
-    guide: solver.Guide | None
+#: So few members are fitted singly in less time than a round takes to compile.
+FEW_MEMBERS = 8
+_MOST_STEPS = 16
+_TOL = 1e-3
+_ACCURACY = 2e-5
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Each field of `Rows` is either in `shared`, or in what `varying` gives for an array of member numbers."""
+    """Each field of `Rows` comes from what `varying` gives for an array of member numbers, or else from `shared`."""
 
     layout: Layout
     shape: Shape
     shared: Mapping[str, Any]
     varying: Callable[[np.ndarray], Mapping[str, Any]]
     free: np.ndarray
-    radius: float
-    tol: float
-    guide: tuple[np.ndarray, np.ndarray]  # parameters and their covariance
+    options: Options
+    radius: float = 1  # of a shared X, which is already standardised
+    params: np.ndarray | None = None  # of a fit to similar rows
+    cov: np.ndarray | None = None
+    adds_column: bool = False
+    loglik: bool = True
+    #: Given where only the parameters are wanted. Otherwise the covariance must be accurate too.
+    loose_tol: float | None = None
 
+    def solve(
+        self, members: np.ndarray, sift: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> Iterator[tuple[np.ndarray, Solved]]:
+        """Yield the numbers of certain members with their results. `sift` picks those worth a second round."""
+        options = self.options
+        if options.tol is None and options.max_iter >= newton.MAX_ITER:
+            accuracy = _ACCURACY if self.loose_tol is None and self.shape.placement.dtype == np.float64 else np.inf
+            left = np.ones(members.max(initial=0) + 1, bool)
+            for numbers, solved in self._round(members, "short_cut", self.loose_tol or _TOL, accuracy):
+                left[numbers] = False
+                yield numbers, solved
+            members = sift(members[left[members]])
+        yield from self._round(members, "newton", options.tol or 0, np.inf)
 
-def plan_shape(layout: Layout, n_rows: int, n_columns: int, n_members: int, placement: Any) -> Shape:
-    return Shape.plan(n_rows, n_columns, n_members, lambda width: values_per_row(layout, width), placement)
+    def one_step(self, members: np.ndarray) -> Iterator[tuple[np.ndarray, Solved]]:
+        """Like `solve`, for a single full Newton step from `params`."""
+        return self._round(members, "one_step", 0, np.inf)
 
+    def padded(self, values: np.ndarray, axes: tuple[int, ...] = (-1,)) -> np.ndarray:
+        """With zeros for the parameters of the padding columns, which come before an added one."""
+        size = len(self.free) - self.layout.slopes_per_column * self.adds_column
+        for axis in axes:
+            values = np.insert(values, [size] * (self.layout.n_params(self.shape.width) - size), 0, axis)
+        return values if values.dtype == bool else values.astype(self.shape.placement.dtype)
 
-def solve(batch: Batch, members: np.ndarray) -> Iterator[tuple[np.ndarray, Solved]]:
-    """Yield member numbers and their results, a chunk at a time. Those that never appear are not certain."""
-    slow = []
-    for numbers, solved in _round(batch, members, batch.tol, _SCORE_STEPS, _FIRST_STEPS):
-        slow.append(numbers[~solved.certain])
-        yield _certain_part(numbers, solved)
-    strict = max(batch.tol / 100, min(batch.tol, 1e-5)) if batch.shape.placement.dtype == np.float64 else batch.tol
-    for numbers, solved in _round(batch, np.concatenate(slow), strict, 0, _SECOND_STEPS):
-        yield _certain_part(numbers, solved)
-
-
-def _certain_part(numbers: np.ndarray, solved: Solved) -> tuple[np.ndarray, Solved]:
-    return numbers[solved.certain], Solved(*(part[solved.certain] for part in solved))
-
-
-def _round(
-    batch: Batch, members: np.ndarray, tol: float, score_steps: int, max_iter: int
-) -> Iterator[tuple[np.ndarray, Solved]]:
-    shape, size = batch.shape, len(batch.free)
-    placement, spare = shape.placement, batch.layout.n_params(shape.width) - size
-    real = placement.dtype.type
-    guide = solver.Guide(*(np.pad(part, (0, spare)).astype(real) for part in batch.guide), np.int32(score_steps))
-    settings = _Settings(np.pad(batch.free, (0, spare)), real(tol), np.int32(max_iter), real(batch.radius), guide)
-    resident = [placement.put((dict(batch.shared), settings), turn) for turn in range(len(placement.devices))]
-    kernel = compiled(_solve_chunk, batch.layout)
-
-    def run(turn: int) -> tuple[np.ndarray, Solved]:
-        numbers = members[turn * shape.chunk : (turn + 1) * shape.chunk]
-        varying = batch.varying(np.resize(numbers, shape.chunk))
-        params, cov, loglik, certain = (
-            np.asarray(part)[: len(numbers)] for part in kernel(*resident[turn % len(resident)], dict(varying))
+    def _round(
+        self, members: np.ndarray, method: Any, tol: float, accuracy: float
+    ) -> Iterator[tuple[np.ndarray, Solved]]:
+        if len(members) <= FEW_MEMBERS and method != "one_step":
+            return iter(())
+        shape, placement = self.shape, self.shape.placement
+        real = placement.dtype.type
+        settings = Settings(
+            self.padded(self.free),
+            real(self.radius),
+            real(tol),
+            real(accuracy),
+            np.int32(min(self.options.max_iter, _MOST_STEPS)),
+            None if self.params is None else self.padded(self.params),
+            None if self.cov is None else self.padded(self.cov, (0, 1)),
         )
-        return numbers, Solved(params[:, :size], cov[:, :size, :size], loglik, certain)
+        resident = [placement.put((dict(self.shared), settings), turn) for turn in range(len(placement.devices))]
+        task = Task(self.layout, method, self.loglik, bool(self.free[0]), shape.chunk if "X" in self.shared else 1)
+        kernel = compiled(solve_chunk, task)
+        kept = np.flatnonzero(self.padded(np.ones(len(self.free), bool)))
 
-    return parallel_map(run, range(-(-len(members) // shape.chunk)))
+        def run(turn: int) -> tuple[np.ndarray, Solved]:
+            numbers = members[turn * shape.chunk : (turn + 1) * shape.chunk]
+            varying = dict(self.varying(np.resize(numbers, shape.chunk)))
+            params, cov, loglik, certain = map(np.asarray, kernel(*resident[turn % len(resident)], varying))
+            good = np.flatnonzero(certain[: len(numbers)])
+            return numbers[good], Solved(params[good][:, kept], cov[np.ix_(good, kept, kept)], loglik[good], True)
+
+        return parallel_map(run, range(-(-len(members) // shape.chunk)))
 
 
-def _solve_chunk(layout: Layout, shared: dict[str, Any], settings: _Settings, varying: dict[str, Any]) -> Solved:
-    def solve_member(own: dict[str, Any]) -> Solved:
-        tiles = Rows(**shared, **own)
-        found = solver.solve(layout, tiles, settings.free, settings.tol, settings.max_iter, settings.guide)
-        certain = is_certain(found, settings.radius, tiles.weights.sum(), tiles.X.dtype)
-        return Solved(found.params, found.cov, found.loglik, certain)
+def plan_shape(layout: Layout, n_rows: int, n_columns: int, n_members: int, placement: Placement) -> Shape:
+    return Shape.plan(n_rows, n_columns, n_members, partial(values_per_row, layout), placement)
 
-    return jax.vmap(solve_member)(varying)
+
+def shared_fields(
+    matrix: TiledMatrix, rows: np.ndarray, shape: Shape, weights: Any, offset: Any, y: Any = None
+) -> dict[str, np.ndarray]:
+    """The given `rows` of a matrix and of its weights and offset, as the fields of a batch. `y` is for those rows."""
+    return {
+        "X": shape.matrices(matrix.take(rows)),
+        "y": shape.vectors(np.zeros(len(rows)) if y is None else y, np.int32),
+        "weights": shape.vectors(np.ones(len(rows)) if weights is None else weights[rows]),
+        "offset": shape.vectors(np.zeros(len(rows)) if offset is None else offset[rows]),
+    }

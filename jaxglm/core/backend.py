@@ -15,6 +15,8 @@ from scipy.linalg import lapack
 
 State = TypeVar("State")
 
+_LARGEST_SWEEP = 64
+
 
 def namespace(array: Any) -> Any:
     return jnp if isinstance(array, jax.Array) else np
@@ -28,17 +30,48 @@ def while_loop(xp: Any, unfinished: Callable[[State], Any], body: Callable[[Stat
     return state
 
 
-def solve_positive(matrix: Any, right: Any) -> Any:
-    """Solve by Cholesky. The result is NaN unless `matrix` is positive definite."""
-    if namespace(matrix) is jnp:
-        return jax.scipy.linalg.cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)
+def solve_positive(matrix: Any, vector: Any) -> Any:
+    """The result is NaN unless `matrix` is positive definite."""
+    return times(inverse_positive(matrix), vector) if namespace(matrix) is jnp else _solve_on_host(matrix, vector)
+
+
+def inverse_positive(matrix: Any) -> Any:
+    """The result is NaN unless `matrix` is positive definite.
+
+    Traced code never makes a batched LAPACK call. On a CPU, jaxlib's wait for threads of the pool that they
+    run in, so as many concurrent calls as there are cores hang for ever.
+    """
+    if namespace(matrix) is np:
+        inverse = _solve_on_host(matrix, np.eye(len(matrix)))
+    else:
+        inverse = _swept(matrix) if len(matrix) <= _LARGEST_SWEEP else _inverse_one_at_a_time(matrix)
+    return (inverse + inverse.T) / 2
+
+
+def _solve_on_host(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     _, solution, failed = lapack.dposv(matrix, right, lower=True)
     return np.full_like(solution, np.nan) if failed else solution
 
 
-def inverse_positive(matrix: Any) -> Any:
-    inverse = solve_positive(matrix, namespace(matrix).eye(len(matrix), dtype=matrix.dtype))
-    return (inverse + inverse.T) / 2
+def _swept(matrix: jax.Array) -> jax.Array:
+    """The sweep operator on each pivot in turn, which vectorises well over many small matrices."""
+
+    def sweep(k: jax.Array, matrix: jax.Array) -> jax.Array:
+        is_pivot = jnp.arange(len(matrix)) == k
+        row = lax.dynamic_index_in_dim(matrix, k, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
+        row = jnp.where(is_pivot, -1, row)
+        others = jnp.where(is_pivot[:, None] | is_pivot[None], 0, matrix)
+        scaled = row / jnp.where(pivot > 0, pivot, jnp.nan)
+        return others - jnp.outer(scaled, row)
+
+    return -lax.fori_loop(0, len(matrix), sweep, matrix)
+
+
+@jax.custom_batching.sequential_vmap
+def _inverse_one_at_a_time(matrix: jax.Array) -> jax.Array:
+    root = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((root, True), jnp.eye(len(matrix), dtype=matrix.dtype))
 
 
 def choose(condition: Any, chosen: State, otherwise: State) -> State:

@@ -13,11 +13,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxglm.core import products
 from jaxglm.core.families import Predictors
-from jaxglm.core.layout import FEW_LEVELS, Layout, Rows, contract
+from jaxglm.core.layout import FEW_LEVELS, Layout, Rows
+from jaxglm.core.products import sum_by_level, times_columns
+
+HessianTimes = Callable[[Predictors], Predictors]
 
 
 class Derivatives(NamedTuple):
@@ -31,19 +34,26 @@ def score(layout: Layout, params: Array, rows: Rows) -> Array:
     return _assemble_score(layout, first, rows)
 
 
-def derivatives(layout: Layout, params: Array, rows: Rows) -> Derivatives:
-    # Rows are independent, so a tangent along one predictor gives that column of every row's Hessian.
+def derivatives(layout: Layout, params: Array, rows: Rows, sharing: int = 1) -> Derivatives:
+    """`sharing` is the number of fits that `vmap` runs on this X. It only affects the speed."""
     z = layout.row_predictors(params, rows)
     (loglik, first), linear = jax.linearize(jax.value_and_grad(_total(layout, rows)), z)
-    hessian = _bracket_hessian if layout.family.brackets else _split_hessian
-    return Derivatives(loglik, _assemble_score(layout, first, rows), -hessian(layout, lambda v: linear(v)[1], rows))
+    # Rows are independent, so a tangent along one predictor gives that column of every row's Hessian.
+    blocks = _bracket_blocks if layout.family.brackets else _split_blocks
+    corner, edge, by_eta = blocks(layout, lambda tangent: linear(tangent)[1], rows)
+
+    _, slot = products.pairs(layout.slopes_per_column)
+    n_slopes = len(params) - layout.n_intercepts
+    slopes = products.grams(by_eta, rows, sharing)[slot].transpose(2, 0, 3, 1).reshape(n_slopes, n_slopes)
+    edge = layout.family.slope_sign * edge
+    return Derivatives(loglik, _assemble_score(layout, first, rows), -jnp.block([[corner, edge], [edge.T, slopes]]))
 
 
 def values_per_row(layout: Layout, n_columns: int) -> int:
-    """Roughly how many numbers `derivatives` holds for each row, for sizing blocks of rows."""
+    """Roughly how many numbers `derivatives` holds for each row, for sizing tiles."""
     n_grams = layout.slopes_per_column * (layout.slopes_per_column + 1) // 2
-    products = n_columns * (n_columns + 1) // 2 if _pairs_columns(n_grams, n_columns) else n_columns
-    return n_columns + products + 3 * layout.predictors_per_row**2 + 16
+    weighted = n_columns * (n_columns + 1) // 2 if products.pairs_columns(n_grams, n_columns) else n_columns
+    return n_columns + weighted + 3 * layout.predictors_per_row**2 + 16
 
 
 def _total(layout: Layout, rows: Rows) -> Callable[[Predictors], Array]:
@@ -56,7 +66,7 @@ def _once(values: Array, rows: Rows) -> Array:
     XLA repeats any chain of cheap operations inside each loop that reads it, here once per column of X, but
     never a division. `lax.optimization_barrier` does not stop that on a CPU before JAX 0.12.
     """
-    return values / (1 + 0 * rows.weights)
+    return values / jnp.broadcast_to(1 + 0 * rows.weights, values.shape)
 
 
 def _assemble_score(layout: Layout, first: Predictors, rows: Rows) -> Array:
@@ -66,81 +76,37 @@ def _assemble_score(layout: Layout, first: Predictors, rows: Rows) -> Array:
     else:
         intercepts = first.sum(axis=1)
         by_eta = first if layout.family.slopes_per_level else first.sum(axis=0, keepdims=True)
-    return layout.join(intercepts, layout.family.slope_sign * _times_columns(by_eta, rows.X).T)
+    return layout.join(intercepts, layout.family.slope_sign * times_columns(by_eta, rows).T)
 
 
-def _bracket_hessian(layout: Layout, hessian_times: Callable[[Predictors], Predictors], rows: Rows) -> Array:
-    """A row touches two thresholds, so its cost does not grow with the number of levels."""
+def _bracket_blocks(layout: Layout, hessian_times: HessianTimes, rows: Rows) -> tuple[Array, Array, Array]:
+    """As `_split_blocks`. A row touches two thresholds, so its cost does not grow with the number of levels."""
     one, zero = jnp.ones_like(rows.weights), jnp.zeros_like(rows.weights)
     lower, across, upper = (_once(h, rows) for h in (*hessian_times((one, zero)), hessian_times((zero, one))[1]))
     by_level = partial(sum_by_level, y=rows.y, n_levels=layout.n_levels)
     beside = by_level(across)[1:-1]
     corner = jnp.diag(by_level(upper)[:-1] + by_level(lower)[1:]) + jnp.diag(beside, 1) + jnp.diag(beside, -1)
-    lower, upper = lower + across, upper + across
+    lower, upper = (lower + across)[None], (upper + across)[None]
     if layout.n_levels <= FEW_LEVELS:
-        split = jnp.arange(layout.n_intercepts, dtype=rows.y.dtype)[:, None]
-        edge = _times_columns(jnp.where(rows.y == split, upper, jnp.where(rows.y == split + 1, lower, 0)), rows.X)
+        split, y = jnp.arange(layout.n_intercepts, dtype=rows.y.dtype)[:, None], rows.y[None]
+        edge = times_columns(jnp.where(y == split, upper, jnp.where(y == split + 1, lower, 0)), rows)
     else:
-        edge = by_level((rows.X * upper).T)[:-1] + by_level((rows.X * lower).T)[1:]
-    return _shared_slopes_hessian(layout, corner, edge, lower + upper, rows.X)
+        X = rows.X if rows.added is None else jnp.concatenate([rows.X, rows.added])
+        edge = by_level((X * upper).T)[:-1] + by_level((X * lower).T)[1:]
+    return corner, edge, lower + upper
 
 
-def _split_hessian(layout: Layout, hessian_times: Callable[[Predictors], Predictors], rows: Rows) -> Array:
-    """Each row may touch every split."""
+def _split_blocks(layout: Layout, hessian_times: HessianTimes, rows: Rows) -> tuple[Array, Array, Array]:
+    """The Hessian in the intercepts; in intercepts by slopes; and each row's in eta, as an upper triangle."""
     n_splits, n_rows = layout.n_intercepts, len(rows.y)
     axes = jnp.eye(n_splits, dtype=rows.X.dtype)
-    second = jax.vmap(lambda axis: hessian_times(jnp.broadcast_to(axis[:, None], (n_splits, n_rows))))(axes)
-    second = _once(second, rows)
+    second = _once(
+        jax.vmap(lambda axis: hessian_times(jnp.broadcast_to(axis[:, None], (n_splits, n_rows))))(axes), rows
+    )
     corner = second.sum(axis=2)
     if not layout.family.slopes_per_level:
-        by_eta = second.sum(axis=0)
-        return _shared_slopes_hessian(layout, corner, _times_columns(by_eta, rows.X), by_eta.sum(axis=0), rows.X)
-    upper_triangle, slot = _pairs(n_splits)
-    weights = second[upper_triangle]
-    n_slopes = len(rows.X) * n_splits
-    edge = _times_columns(weights, rows.X)[slot].transpose(0, 2, 1).reshape(n_splits, n_slopes)
-    slopes = _grams(weights, rows.X)[slot].transpose(2, 0, 3, 1).reshape(n_slopes, n_slopes)
-    return jnp.block([[corner, edge], [edge.T, slopes]])
-
-
-def _shared_slopes_hessian(layout: Layout, corner: Array, edge: Array, weights: Array, X: Array) -> Array:
-    """One weighted Gram matrix serves the slopes, whatever the number of levels."""
-    edge = layout.family.slope_sign * edge
-    return jnp.block([[corner, edge], [edge.T, _gram(X, weights)]])
-
-
-def _gram(X: Array, weights: Array) -> Array:
-    return contract("pn,qn->pq", X * weights, X)
-
-
-def _grams(weights: Array, X: Array) -> Array:
-    """A Gram matrix for each row of `weights`."""
-    if not _pairs_columns(len(weights), len(X)):
-        return lax.map(partial(_gram, X), weights)
-    (left, right), slot = _pairs(len(X))
-    return contract("kn,pn->kp", weights, X[left] * X[right])[:, slot]
-
-
-def _pairs_columns(n_grams: int, n_columns: int) -> bool:
-    """Whether to multiply the pairs of columns once, rather than weight the columns for each Gram matrix."""
-    return 4 * n_grams >= 3 * n_columns
-
-
-def _pairs(size: int) -> tuple[tuple[Any, ...], Any]:
-    """The indices of an upper triangle, and for each (i, j) its position among them."""
-    upper = np.triu_indices(size)
-    slot = np.empty((size, size), np.int32)
-    slot[upper] = slot.T[upper] = np.arange(len(upper[0]))
-    return upper, slot
-
-
-def _times_columns(values: Array, X: Array) -> Array:
-    """From (quantities, rows) to (quantities, columns)."""
-    # XLA's fast matrix-vector kernel wants the matrix on the left.
-    return contract("pn,n->p", X, values[0])[None] if len(values) == 1 else contract("kn,pn->kp", values, X)
-
-
-def sum_by_level(values: Array, y: Array, n_levels: int) -> Array:
-    if n_levels > FEW_LEVELS:
-        return jax.ops.segment_sum(values, y, n_levels)
-    return contract("kn,n->k", (y == jnp.arange(n_levels, dtype=y.dtype)[:, None]).astype(values.dtype), values)
+        across = second.sum(axis=0)
+        return corner, times_columns(across, rows), across.sum(axis=0, keepdims=True)
+    upper_triangle, slot = products.pairs(n_splits)
+    by_eta = second[upper_triangle]
+    return corner, times_columns(by_eta, rows)[slot].transpose(0, 2, 1).reshape(n_splits, -1), by_eta

@@ -12,6 +12,7 @@ from jaxglm.core import derivatives as exact
 from jaxglm.core import newton, solver
 from jaxglm.core.families import Family, as_family
 from jaxglm.core.layout import Layout, Rows, contract
+from jaxglm.core.products import sum_by_level
 from jaxglm.core.screen import is_certain
 from jaxglm.errors import DataError
 
@@ -125,25 +126,23 @@ def fit(
 
 @partial(jax.jit, static_argnums=0)
 def _fit(layout: Layout, rows: Rows) -> Solution:
-    rows, centre, scale = solver.standardised(rows)
-    found = _solve(layout, rows)
+    X, centre, scale = solver.standardised(rows.X[None], rows.weights[None])
+    found = _solve(layout, rows._replace(X=X[0]))
 
-    def unstandardise(values: Array) -> Array:
-        return layout.unstandardise(values, centre, scale)
-
-    return found._replace(params=unstandardise(found.params), cov=unstandardise(unstandardise(found.cov).T))
+    params, cov = solver.unstandardised(layout, found.params, found.cov, centre, scale)
+    return found._replace(params=params, cov=cov)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solve(layout: Layout, rows: Rows) -> Solution:
     total, dtype = rows.weights.sum(), rows.X.dtype
     tol, free = newton.default_tolerance(total, dtype), jnp.ones(layout.n_params(len(rows.X)), bool)
-    maximum = solver.solve(layout, jax.tree.map(lambda part: part[None], rows), free, tol, newton.MAX_ITER)
+    maximum = solver.Member(layout, jax.tree.map(lambda part: part[None], rows), free).solve(tol, newton.MAX_ITER)
     # A far outlier that is fitted exactly adds no information, so it need not widen the screen.
     informative = rows.weights * layout.loglik(layout.row_predictors(maximum.params, rows), rows.y) != 0
     radius = jnp.sqrt(1 + jnp.where(informative, (rows.X**2).sum(axis=0), 0).max())
     ok = is_certain(maximum, radius, total, dtype)
-    lacks_level = (exact.sum_by_level(rows.weights, rows.y, layout.n_levels) == 0).any()
+    lacks_level = (sum_by_level(rows.weights, rows.y, layout.n_levels) == 0).any()
     status = jnp.where(ok, OK, jnp.where((maximum.decrement <= tol) | lacks_level, NOT_IDENTIFIED, NOT_CONVERGED))
     params, cov, value = (jnp.where(ok, part, jnp.nan) for part in (maximum.params, maximum.cov, maximum.loglik))
     return Solution(params, cov, value, status.astype(jnp.int32), maximum.steps)

@@ -25,6 +25,7 @@ class Rows(NamedTuple):
     weights: Any
     offset: Any
     possible: Any = None  # (levels, rows): under separation, the levels that keep any probability
+    added: Any = None  # (1, rows): a last column, held apart so that the members of a scan can share X
 
 
 def contract(subscripts: str, left: Array, right: Array) -> Array:
@@ -75,7 +76,9 @@ class Layout:
     def per_parameter(self, of_intercepts: Any, of_columns: Any) -> Any:
         """One value for all the intercepts and one for each column, spread over the parameters."""
         xp = namespace(of_columns)
-        return xp.concatenate([xp.full(self.n_intercepts, of_intercepts), xp.repeat(of_columns, self.slopes_per_column)])
+        return xp.concatenate(
+            [xp.full(self.n_intercepts, of_intercepts), xp.repeat(of_columns, self.slopes_per_column)]
+        )
 
     def start(self, counts: Any, mean_offset: Any, n_columns: int) -> Any:
         intercepts = self.family.start(counts) - self.family.slope_sign * mean_offset
@@ -92,7 +95,8 @@ class Layout:
     def eta(self, params: Array, rows: Rows) -> tuple[Array, Array]:
         """The intercepts, and x'b + offset as (slopes per column, rows)."""
         intercepts, slopes = self.split(params)
-        return intercepts, contract("kp,pn->kn", slopes.T, rows.X) + rows.offset[None]
+        eta = contract("kp,pn->kn", slopes[: len(rows.X)].T, rows.X) + rows.offset[None]
+        return intercepts, eta if rows.added is None else eta + slopes[-1][:, None] * rows.added
 
     def all_predictors(self, intercepts: Any, eta: Any) -> Any:
         """z at every split, as (splits, rows)."""
@@ -108,6 +112,13 @@ class Layout:
             return self.all_predictors(intercepts, eta)
         edges, shift = _with_open_ends(intercepts), self.family.slope_sign * eta[0]
         return _at_level(edges[:-1], rows.y) + shift, _at_level(edges[1:], rows.y) + shift
+
+    def seen_at(self, z: Array, y: Array) -> Predictors:
+        """What the family sees of each row, from z at every split."""
+        if not self.family.brackets:
+            return z
+        lower, upper = jnp.take_along_axis(_with_open_ends(z), jnp.stack([y, y + 1]), axis=0)
+        return lower, upper
 
     def loglik(self, z: Predictors, y: Array, possible: Array | None = None) -> Array:
         return self.family.loglik(z, y) if possible is None else self.family.limit_loglik(z, y, possible)

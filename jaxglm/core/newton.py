@@ -44,11 +44,11 @@ def maximise(evaluate: Callable[[Any], Derivatives], start: Any, free: Any, tol:
     zero, infinity = xp.zeros_like(start), xp.asarray(xp.inf, start.dtype)
 
     def unfinished(state: _State) -> Any:
-        stuck = (state.steps > 0) & (state.params + state.step == state.params).all()
+        stuck = (state.steps > 0) & ~(xp.abs(state.params + state.step - state.params) > 0).any()
         return (state.decrement > tol) & (state.steps < max_iter) & ~stuck
 
     def iterate(state: _State) -> _State:
-        return _advance(state, _pinned(evaluate(state.params + state.step), free))
+        return _advance(state, pinned(evaluate(state.params + state.step), free))
 
     nothing = Derivatives(-infinity, zero, xp.diag(zero))
     state = _State(start, nothing, zero, infinity, xp.asarray(False), xp.asarray(0, xp.int32))
@@ -57,17 +57,23 @@ def maximise(evaluate: Callable[[Any], Derivatives], start: Any, free: Any, tol:
     return Maximum(
         params=xp.where(converged, state.params + state.step, state.params),
         loglik=state.at.loglik + xp.where(converged, state.decrement**2 / 2, 0),
-        cov=xp.where(free[:, None] & free[None], inverse_positive(state.at.information), 0),
+        cov=covariance(state.at, free),
         decrement=state.decrement,
         steps=state.steps,
         converged=converged,
     )
 
 
-def _pinned(at: Derivatives, free: Any) -> Derivatives:
+def pinned(at: Derivatives, free: Any) -> Derivatives:
+    """Derivatives under which only the `free` parameters move."""
     xp = namespace(at.score)
     information = xp.where(free[:, None] & free[None], at.information, xp.eye(len(free), dtype=at.score.dtype))
     return Derivatives(at.loglik, xp.where(free, at.score, 0), information)
+
+
+def covariance(at: Derivatives, free: Any) -> Any:
+    """The inverse of a `pinned` information."""
+    return namespace(at.score).where(free[:, None] & free[None], inverse_positive(at.information), 0)
 
 
 def _advance(state: _State, trial: Derivatives) -> _State:
@@ -136,7 +142,9 @@ def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_st
         return choose(decrement < state.decrement, moved, state._replace(step=zero, going=xp.asarray(False)))
 
     zero = xp.zeros_like(start)
-    state = _Approach(start, zero, zero, cov, xp.asarray(xp.inf, start.dtype), xp.asarray(0, xp.int32), xp.asarray(True))
+    state = _Approach(
+        start, zero, zero, cov, xp.asarray(xp.inf, start.dtype), xp.asarray(0, xp.int32), xp.asarray(True)
+    )
     state = while_loop(xp, lambda state: state.going & (state.steps < max_steps), iterate, state)
     return state.params + state.step
 

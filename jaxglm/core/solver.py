@@ -1,8 +1,9 @@
 """A whole fit as one traceable function, for `core.fit` and for the members of a batch."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,44 +11,98 @@ from jax import Array, lax
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
+from jaxglm.core.backend import times
 from jaxglm.core.layout import Layout, Rows
+from jaxglm.core.products import sum_by_level
+
+_MOST_SCORE_STEPS = 16
 
 
-class Guide(NamedTuple):
-    """A fit to similar rows, from which a member starts."""
-
-    params: Any
-    cov: Any
-    score_steps: Any  # the most steps to take on scores alone
-
-
-def standardised(rows: Rows, intercept: Any = True) -> tuple[Rows, Array, Array]:
-    """The rows with (X - centre) / scale, the centre and the scale. A fit does not depend on either."""
-    share = lax.stop_gradient(rows.weights / rows.weights.sum())[None]
-    centre = lax.stop_gradient((rows.X * share).sum(axis=1)) * intercept
-    centred = rows.X - centre[:, None]
-    scale = lax.stop_gradient((jnp.abs(centred) * share).sum(axis=1))
+def standardised(X: Array, weights: Array, centred: Any = True) -> tuple[Array, Array, Array]:
+    """(X - centre) / scale for tiles of (columns, rows), the centre and the scale. A fit depends on neither."""
+    share = lax.stop_gradient(weights / weights.sum())[:, None]
+    centre = lax.stop_gradient((X * share).sum(axis=(0, 2))) * centred
+    deviations = X - centre[None, :, None]
+    scale = lax.stop_gradient((jnp.abs(deviations) * share).sum(axis=(0, 2)))
     # What rounding leaves of a constant column must not be blown up into data.
-    scale = jnp.where(scale > 1e3 * jnp.finfo(scale.dtype).eps * jnp.abs(centre), scale, jnp.maximum(jnp.abs(centre), 1))
-    return rows._replace(X=centred / scale[:, None]), centre, scale
+    varies = scale > 100 * jnp.finfo(scale.dtype).eps * jnp.abs(centre)
+    scale = jnp.where(varies, scale, jnp.maximum(jnp.abs(centre), 1))
+    return deviations * (1 / scale)[None, :, None], centre, scale
 
 
-def solve(layout: Layout, tiles: Rows, free: Array, tol: Any, max_iter: Any, guide: Guide | None = None) -> newton.Maximum:
-    """Maximise over `tiles`, which are rows with a leading axis."""
-
-    def summed(function: Callable[[Layout, Array, Rows], Any], params: Array) -> Any:
-        return _sum_over_tiles(partial(function, layout, params), tiles)
-
-    if guide is None:
-        counts = _sum_over_tiles(lambda rows: exact.sum_by_level(rows.weights, rows.y, layout.n_levels), tiles)
-        mean_offset = (tiles.weights * tiles.offset).sum() / counts.sum()
-        start = jnp.where(free, layout.start(counts, mean_offset, tiles.X.shape[1]), 0)
-    else:
-        start = newton.approach(partial(summed, exact.score), guide.params, guide.cov, tol, guide.score_steps)
-    return newton.maximise(partial(summed, exact.derivatives), start, free, tol, max_iter)
+def unstandardised(layout: Layout, params: Array, cov: Array, centre: Array, scale: Array) -> tuple[Array, Array]:
+    back = partial(layout.unstandardise, centre=centre, scale=scale)
+    return back(params), back(back(cov).T)
 
 
-def _sum_over_tiles(function: Callable[[Rows], Any], tiles: Rows) -> Any:
-    if len(tiles.y) == 1:
-        return function(jax.tree.map(lambda part: part[0], tiles))
-    return jax.tree.map(lambda part: part.sum(axis=0), lax.map(function, tiles))
+def sum_over_tiles(function: Callable[..., Any], tiles: Any, count: Any, *arguments: Any) -> Any:
+    """The sum of `function(*arguments, tile)` over the first `count` of `tiles`."""
+    of_tile = partial(function, *arguments)
+    first = jax.tree.map(lambda part: part[0], tiles)
+    if len(jax.tree.leaves(tiles)[0]) == 1:
+        return of_tile(first)
+    traced_once = jax.jit(of_tile)
+
+    def add(turn: Array, total: Any) -> Any:
+        pick = partial(lax.dynamic_index_in_dim, index=turn, keepdims=False, allow_negative_indices=False)
+        return jax.tree.map(jnp.add, total, traced_once(jax.tree.map(pick, tiles)))
+
+    return lax.fori_loop(0, count, add, jax.tree.map(jnp.zeros_like, traced_once.eval_shape(first)))
+
+
+@dataclass(frozen=True)
+class Member:
+    """One fit's standardised rows, with a leading axis of tiles."""
+
+    layout: Layout
+    tiles: Rows
+    free: Array
+    sharing: int = 1  # see `derivatives`
+
+    def counts(self) -> Array:
+        return sum_by_level(self.tiles.weights.ravel(), self.tiles.y.ravel(), self.layout.n_levels)
+
+    def start(self) -> Array:
+        counts = self.counts()
+        mean_offset = (self.tiles.weights * self.tiles.offset).sum() / counts.sum()
+        n_columns = self.tiles.X.shape[1] + (self.tiles.added is not None)
+        return jnp.where(self.free, self.layout.start(counts, mean_offset, n_columns), 0)
+
+    def score(self, params: Array) -> Array:
+        return sum_over_tiles(partial(exact.score, self.layout), self.tiles, len(self.tiles.y), params)
+
+    def derivatives(self, params: Array, loglik: bool = True) -> exact.Derivatives:
+        """Without `loglik` it is zero, which saves its logarithms: up to a third of the work."""
+
+        def of_tile(params: Array, rows: Rows) -> exact.Derivatives:
+            found = exact.derivatives(self.layout, params, rows, self.sharing)
+            return found if loglik else found._replace(loglik=jnp.zeros_like(found.loglik))
+
+        return sum_over_tiles(of_tile, self.tiles, len(self.tiles.y), params)
+
+    def newton_step(self, params: Array) -> tuple[Array, Array]:
+        """The full step from `params`, with no safeguard, and the covariance there."""
+        at = newton.pinned(self.derivatives(params, loglik=False), self.free)
+        cov = newton.covariance(at, self.free)
+        return times(cov, at.score), cov
+
+    def solve(self, tol: Any, max_iter: Any) -> newton.Maximum:
+        return newton.maximise(self.derivatives, self.start(), self.free, tol, max_iter)
+
+    def short_cut(self, aim: Any, tol: Any, params: Array | None, cov: Array | None, loglik: bool) -> newton.Maximum:
+        """Get within `aim` cheaply, in float32, and prove it with one exact step. It need not converge.
+
+        `params` and `cov` are those of a fit to similar rows, where there is one.
+        """
+        tiles, params, cov = jax.tree.map(_single_precision, (self.tiles, params, cov))
+        rough = replace(self, tiles=tiles)
+        start = rough.start() if params is None else params
+        if cov is None:
+            step, cov = rough.newton_step(start)
+            start = start + step
+        near = newton.approach(rough.score, start, cov, aim, _MOST_SCORE_STEPS).astype(self.tiles.X.dtype)
+        return newton.maximise(partial(self.derivatives, loglik=loglik), near, self.free, tol, 1)
+
+
+def _single_precision(values: Array) -> Array:
+    return values.astype(jnp.float32) if jnp.issubdtype(values.dtype, jnp.floating) else values

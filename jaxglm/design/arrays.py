@@ -17,8 +17,7 @@ class Matrix:
     """`values` has shape (rows, columns) and a real dtype. It is not copied, and may stay on an accelerator."""
 
     values: Any
-    index: pd.Index
-    is_indexed: bool = False
+    rows: Table
     labels: list[Any] | None = None  # the column names, if it came as a table
 
     @classmethod
@@ -26,10 +25,11 @@ class Matrix:
         X = X.to_frame() if isinstance(X, pd.Series) else X
         if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
             table = Table(X)
-            if table.is_indexed and all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in X.dtypes):
-                return cls(X.to_numpy(), table.index, True, table.names)
+            rows = Table.of_rows(table.index, table.is_indexed)
+            if table.is_indexed and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(X.dtypes)):
+                return cls(X.to_numpy(), rows, list(X.columns))
             values = _stacked([table.column(label) for label in table.names], len(table.index))
-            return cls(values, table.index, table.is_indexed, table.names)
+            return cls(values, rows, list(table.names))
         if hasattr(X, "toarray"):
             raise DataError(f"{name} is sparse. Pass {name}.toarray().")
         if isinstance(X, np.ma.MaskedArray):
@@ -44,7 +44,7 @@ class Matrix:
             raise DataError(f"{name} must have shape (rows, columns), not {X.shape}.")
         if X.dtype.kind in "OSUcmM":
             X = _stacked([Column.read(f"x{j}", column) for j, column in enumerate(X.T)], len(X))
-        return cls(X, pd.RangeIndex(len(X)))
+        return cls(X, Table.of_rows(pd.RangeIndex(len(X)), is_indexed=False))
 
     def like(self, n_columns: int, labels: list[Any] | None) -> Any:
         """The values, with the columns of a fitted matrix. Two tables are matched by name."""

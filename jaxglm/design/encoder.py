@@ -28,7 +28,6 @@ class Encoder:
     state: dict[str, Any]  # of transforms such as scale() and bs()
     codings: dict[str, Coding]
     blocks: tuple[Block, ...]
-    inputs: tuple[str, ...]  # the columns that it needs
     #: For factors that may depend on other rows, such as `x - x.mean()`: their inputs and readings in fitting.
     witnesses: dict[str, tuple[dict[str, Column], list[np.ndarray]]]
 
@@ -46,18 +45,15 @@ class Encoder:
         state: dict[str, Any] = {}
         codings: dict[str, Coding] = {}
         readings: Readings = {}
-        inputs: dict[str, Column] = {}
         witnesses = {}
         for factor in formula.factors:
             value = factor.evaluate(columns, captured, state)
             codings[factor.text] = learn_coding(factor.text, value, n_rows)
             readings[factor.text] = codings[factor.text].read(value, n_rows)
-            used = factor.inputs(columns)
-            inputs |= used
             if not factor.is_row_wise(captured):
-                witnesses[factor.text] = used, readings[factor.text]
+                witnesses[factor.text] = factor.inputs(columns), readings[factor.text]
         blocks = formula.blocks(intercept, frozenset(text for text in codings if codings[text].spans_intercept))
-        encoder = cls(formula.factors, captured, state, codings, blocks, tuple(inputs), witnesses)
+        encoder = cls(formula.factors, captured, state, codings, blocks, witnesses)
         check_size(encoder.term_widths)
         return encoder, encoder._matrix(readings, n_rows)
 

@@ -1,9 +1,6 @@
 """One factor of a formula, such as `x`, `log(x)` or `C(group)`: the names that it uses, and its value."""
 
 import ast
-import builtins
-import copy
-import inspect
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,8 +13,7 @@ from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxglm.design.column import Column
-from jaxglm.design.table import Table
-from jaxglm.errors import DataError, Error, nearest
+from jaxglm.errors import DataError, Error
 
 
 class AskedFactor(NamedTuple):
@@ -30,16 +26,9 @@ class AskedFactor(NamedTuple):
 
 
 # formulaic's own exp10 raises its argument to the tenth power.
-_FUNCTIONS: dict[str, Any] = {**TRANSFORMS, "C": AskedFactor, "sqrt": np.sqrt, "exp10": partial(np.power, 10.0)}
-del _FUNCTIONS["hashed"], _FUNCTIONS["Q"]
+FUNCTIONS: dict[str, Any] = {**TRANSFORMS, "C": AskedFactor, "sqrt": np.sqrt, "exp10": partial(np.power, 10.0)}
+del FUNCTIONS["hashed"], FUNCTIONS["Q"]
 _ROW_WISE_NUMPY = {"where", "clip", "round"}
-_FROM_R = {
-    "offset": "Pass offset='column' to fit instead.",
-    "factor": "Write C(column).",
-    "as.factor": "Write C(column).",
-    "cbind": "Write 'events + non_events ~ x'.",
-    "Q": "Put the name in `backticks`.",
-}
 
 
 @dataclass(frozen=True)
@@ -83,7 +72,7 @@ class Expression:
         def known(function: ast.expr) -> bool:
             match function:
                 case ast.Name(name):
-                    return name not in captured and name != "lag" and (name in _FUNCTIONS or name == "abs")
+                    return name not in captured and name != "lag" and (name in FUNCTIONS or name == "abs")
                 case ast.Attribute(ast.Name("np"), name) if "np" not in captured:
                     return name in _ROW_WISE_NUMPY or isinstance(getattr(np, name, None), np.ufunc)
                 case ast.Attribute(owner, name):
@@ -97,14 +86,16 @@ class Expression:
             if isinstance(node, ast.Call | ast.Attribute | ast.Subscript)
         )
 
-    def evaluate(self, columns: Mapping[str, Column], captured: Mapping[str, Any], state: MutableMapping[str, Any]) -> Any:
+    def evaluate(
+        self, columns: Mapping[str, Column], captured: Mapping[str, Any], state: MutableMapping[str, Any]
+    ) -> Any:
         """A `Column` for a bare name, and otherwise whatever the Python code gives. Transforms learn into `state`."""
         if self.is_name:
             return columns[self.text]
         if any(_is_caret_power(node) for node in self._nodes):
             raise DataError(f"In {self.text}, Python reads ^ as exclusive or. Write ** for a power.")
         used = self.inputs(columns).values()
-        scope = {**_FUNCTIONS, **captured, **{column.name: self._operand(column) for column in used}}
+        scope = {**FUNCTIONS, **captured, **{column.name: self._operand(column) for column in used}}
         try:
             with np.errstate(all="ignore"):
                 return stateful_eval(self.text, scope, None, state, None)
@@ -131,41 +122,3 @@ def _is_library_attribute(node: ast.AST) -> bool:
 
 def _is_caret_power(node: ast.AST) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor) and isinstance(node.right, ast.Constant)
-
-
-def gather(
-    expressions: tuple[Expression, ...], table: Table, scope: Mapping[str, Any]
-) -> tuple[dict[str, Column], dict[str, Any]]:
-    """The columns that the expressions use, and a snapshot of whatever else they take from the caller's `scope`."""
-    columns: dict[str, Column] = {}
-    captured: dict[str, Any] = {}
-    for expression in expressions:
-        for name, roles in expression.names.items():
-            if "called" in roles:
-                if name in table.names and len(roles) > 1:
-                    raise DataError(f"In {expression.text}, {name!r} is both a column and a function. Rename the column.")
-                if callable(scope.get(name)) and scope[name] not in (_FUNCTIONS.get(name), TRANSFORMS.get(name)):
-                    captured[name] = scope[name]
-                elif name not in _FUNCTIONS and not hasattr(builtins, name):
-                    raise DataError(f"There is no function {name!r}. {_FROM_R.get(name) or nearest(name, _FUNCTIONS)}")
-            elif name in columns:
-                continue
-            elif name in table.names:
-                columns[name] = table.column(name)
-            elif name in scope and "value" in roles and _has_length(scope[name], len(table.index)):
-                columns[name] = table.beside(name, scope[name])
-            elif name in scope and not expression.is_name:
-                value = scope[name]
-                if isinstance(value, pd.DataFrame):
-                    raise DataError(f"{expression.text} reaches into the table {name!r}. Name the column by itself.")
-                if value is not _FUNCTIONS.get(name):
-                    captured[name] = value if callable(value) or inspect.ismodule(value) else copy.deepcopy(value)
-            elif expression.is_name or not (name in _FUNCTIONS or name in ("int", "float", "str", "bool")):
-                table.column(name)
-    return columns, captured
-
-
-def _has_length(value: Any, n_rows: int) -> bool:
-    return pd.api.types.is_list_like(value) and (
-        len(value) == n_rows if isinstance(value, list | tuple) else getattr(value, "shape", None) == (n_rows,)
-    )

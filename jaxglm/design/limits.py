@@ -1,44 +1,50 @@
 """Limits on the size of a model, checked before anything large is allocated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
+from jaxglm.design.response import Needs, Outcome
 from jaxglm.errors import DataError, listing
 
 MAX_LEVELS = 256
 #: For families in which a row's cost does not grow with the number of levels.
 MAX_BRACKETED_LEVELS = 2048
+#: For unordered levels of which some are fractions, which suggests a measurement.
+MAX_FRACTIONAL_CLASSES = 20
 MAX_PARAMETERS = 5000
 #: The share of the machine's memory that the design matrix may take. Fitting holds a second copy.
 MAX_MEMORY_SHARE = 0.4
 
 _SMALL_DESIGN_BYTES = 2**28
-_MOST_FRACTIONAL_CLASSES = 20
 
 
-def check_levels(name: str, labels: list[object], limit: int, ordinal: bool) -> None:
-    if not ordinal and any(isinstance(label, float) for label in labels):
-        limit = _MOST_FRACTIONAL_CLASSES
-    if len(labels) > limit:
-        raise DataError(
-            f"{name!r} has {len(labels):,} different values ({listing(labels, 3)}), over the limit of {limit:,} levels "
-            "for this family. If it is continuous, this is the wrong model; or group it, as with pandas.cut."
-        )
-
-
-def check_design(n_rows: int, widths: Mapping[str, int], n_intercepts: int, slopes_per_column: int) -> None:
+def check_size(needs: Needs, outcomes: Sequence[Outcome], n_rows: int, widths: Mapping[str, int]) -> None:
     """`widths` holds the number of columns of each term."""
+    n_splits = (needs.fixed_levels or max(_checked_levels(needs, outcome) for outcome in outcomes)) - 1
     n_columns = sum(widths.values())
-    n_params = n_intercepts + n_columns * slopes_per_column
+    n_params = n_splits + n_columns * (n_splits if needs.slopes_per_level else 1)
     if n_params > MAX_PARAMETERS:
-        raise DataError(f"The model has {n_params:,} parameters, over the limit of {MAX_PARAMETERS:,}. {_widest(widths)}")
-    n_bytes = n_rows * n_columns * np.dtype(np.float64).itemsize
+        raise DataError(
+            f"The model has {n_params:,} parameters, over the limit of {MAX_PARAMETERS:,}. {_widest(widths)}"
+        )
+    n_bytes = 8 * n_rows * n_columns
     if n_bytes > _SMALL_DESIGN_BYTES and n_bytes > MAX_MEMORY_SHARE * (memory := _machine_memory()):
         raise DataError(
             f"The design matrix of {n_rows:,} rows by {n_columns:,} columns takes {n_bytes / 1e9:.1f} GB, over the "
             f"limit of {MAX_MEMORY_SHARE:.0%} of this machine's {memory / 1e9:.1f} GB. {_widest(widths)}"
         )
+
+
+def _checked_levels(needs: Needs, outcome: Outcome) -> int:
+    labels = outcome.labels_with_rows()
+    limit = MAX_BRACKETED_LEVELS if needs.brackets else MAX_LEVELS
+    if not needs.ordinal and any(isinstance(label, float) for label in labels):
+        limit = MAX_FRACTIONAL_CLASSES
+    if len(labels) > limit:
+        raise DataError(
+            f"{outcome.name!r} has {len(labels):,} different values ({listing(labels, 3)}), over the limit of {limit:,} "
+            f"levels for the {needs.title} family. If it is a measurement, use another model or group it with pandas.cut."
+        )
+    return len(labels)
 
 
 def _widest(widths: Mapping[str, int]) -> str:

@@ -1,13 +1,13 @@
 """The response: its levels, their order, and each row's code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from jaxglm.design.column import Column, plain_label, positions_among
-from jaxglm.errors import DataError, listing, nearest
+from jaxglm.errors import DataError, listing, nearest, warn
 
 
 class Needs(Protocol):
@@ -23,6 +23,12 @@ class Needs(Protocol):
     def needs_every_level(self) -> bool: ...
     @property
     def slopes_per_level(self) -> bool: ...
+    @property
+    def brackets(self) -> bool: ...
+
+
+class TooFewLevels(DataError):
+    """The rows lack levels that the model needs. In a batch, this marks the member instead."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,25 @@ class Response:
     @property
     def model_levels(self) -> list[str]:
         return [str(self.levels[position]) for position in self.model_order]
+
+    def outcome(self, y: np.ndarray) -> "Outcome":
+        """Codes into `model_levels`, as an outcome that declares these levels."""
+        return Outcome(self.name, np.array(self.model_order)[y], self.levels, ordered=True, declared=True)
+
+    def recoded(self, outcome: "Outcome") -> "Response":
+        """These levels, with the rows of another outcome. A row with a missing or unknown label gets code 0."""
+        codes = np.argsort(self.model_order).astype(np.int32)[
+            np.maximum(positions_among(outcome.labels, self.levels), 0)
+        ]
+        return replace(self, y=np.append(codes, np.int32(0))[outcome.codes])
+
+    def reference_for(self, needs: Needs) -> Any:
+        """The reference level, if the family has one."""
+        return self.levels[self.reference] if needs.slopes_per_level else None
+
+    def warn_of_empty_levels(self) -> None:
+        if self.left_out:
+            warn(f"The level {listing(self.left_out)} of {self.name!r} has no rows and is left out.")
 
 
 @dataclass(frozen=True)
@@ -115,7 +140,9 @@ class Outcome:
 
     def _check_count(self, found: list[Any], needs: Needs) -> None:
         if len(found) < 2:
-            raise DataError(f"{self.name!r} has only the value {listing(found)} in the rows used, so nothing can be fitted.")
+            raise TooFewLevels(
+                f"{self.name!r} has only the value {listing(found)} in the rows used, so nothing can be fitted."
+            )
         if len(found) != (needs.fixed_levels or len(found)):
             raise DataError(
                 f"The {needs.title} family needs {needs.fixed_levels} values, but {self.name!r} has {len(found)}: "
@@ -127,7 +154,7 @@ class Outcome:
         empty = sorted(set(range(len(candidates))) - set(kept.tolist()))
         interior = [candidates[position] for position in empty if kept[0] < position < kept[-1]]
         if interior and needs.needs_every_level:
-            raise DataError(
+            raise TooFewLevels(
                 f"The level {listing(interior)} of {self.name!r} has no rows. Leaving it out would change what the "
                 f"slopes of the {needs.title} family mean. If that is intended, take it out of the levels."
             )
@@ -140,5 +167,7 @@ class Outcome:
             raise DataError(f"The {needs.title} family has no reference level. Set the order with levels=[...].")
         position = int(positions_among([reference], found)[0])
         if position < 0:
-            raise DataError(f"reference={reference!r} is not a level of {self.name!r} with rows. {nearest(reference, found)}")
+            raise DataError(
+                f"reference={reference!r} is not a level of {self.name!r} with rows. {nearest(reference, found)}"
+            )
         return position

@@ -34,13 +34,8 @@ class Selection:
             cells = np.stack([_frequencies(column) for column in counts], axis=1)
             cells = cells if frequency is None else cells * frequency[:, None]
             source, count_column = np.nonzero((cells > 0) & ~dropped[:, None])
-            selection = cls(index, dropped, source, cells[source, count_column], count_column)
-        else:
-            selection = cls(index, dropped, None, frequency)
-        if not selection.used().any():
-            causes = "".join(f" {column.name!r} is missing in {column.missing.sum()}." for column in gaps)
-            raise DataError(f"None of the {len(index)} rows is complete and has a positive weight.{causes}")
-        return selection
+            return cls(index, dropped, source, cells[source, count_column], count_column)
+        return cls(index, dropped, None, frequency)
 
     @property
     def n_rows(self) -> int:
@@ -62,6 +57,19 @@ class Selection:
         weights = None if self.weights is None else self.weights[used]
         return replace(self, source=np.flatnonzero(used), weights=weights)
 
+    def subset(self, rows: np.ndarray, weights: np.ndarray | None, table_rows: np.ndarray | None) -> "Selection":
+        """Some `rows` of the design, as a selection from the `table_rows`, which are ascending and include theirs."""
+        source = rows if self.source is None else self.source[rows]
+        count_column = None if self.count_column is None else self.count_column[rows]
+        if table_rows is None:
+            return Selection(self.index, self.dropped, source, weights, count_column)
+        positions = np.searchsorted(table_rows, source)
+        return Selection(self.index[table_rows], self.dropped[table_rows], positions, weights, count_column)
+
+    def has_fractional_weights(self) -> bool:
+        weights = None if self.weights is None else self.weights[self.used()]
+        return weights is not None and not np.allclose(weights, np.rint(weights), rtol=1e-12, atol=0)
+
     def without(self, rows: np.ndarray) -> "Selection":
         """With these rows of the design counted as missing."""
         dropped = self.dropped.copy()
@@ -77,5 +85,7 @@ def missing_error(counts: dict[str, int]) -> DataError:
 def _frequencies(column: Column) -> np.ndarray:
     values = column.numbers()
     if (values < 0).any():
-        raise DataError(f"{column.name!r} must not be negative, but it holds {listing(values[values < 0].tolist(), 3)}.")
+        raise DataError(
+            f"{column.name!r} must not be negative, but it holds {listing(values[values < 0].tolist(), 3)}."
+        )
     return values

@@ -1,5 +1,7 @@
 """Reading columns from any kind of table, and lining up values that are passed beside it."""
 
+import copy
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,56 +22,66 @@ class Table:
                 data = pd.DataFrame(dict(data))
             except ValueError as error:
                 raise DataError(f"data is not a table: {error}") from error
+        #: Whether a Series that is passed beside it is matched on the index, rather than by position.
         self.is_indexed = isinstance(data, pd.DataFrame)
-        self._frame = data if self.is_indexed else nw.from_native(data, eager_only=True, pass_through=True)
+        self._frame: Any = data.copy(deep=False) if self.is_indexed else nw.from_native(data, pass_through=True)
         if not isinstance(self._frame, pd.DataFrame | nw.DataFrame):
             raise DataError(f"data must be a pandas, polars or Arrow table in memory, not a {type(data).__name__}.")
-        self.names: list[Any] = list(self._frame.columns)
+        self.names: Counter[Any] = Counter(list(self._frame.columns))
         self.index: pd.Index = data.index if self.is_indexed else pd.RangeIndex(len(self._frame))
+        self._rows: np.ndarray | None = None
+
+    @classmethod
+    def of_rows(cls, index: pd.Index, is_indexed: bool) -> "Table":
+        """A table without columns."""
+        table = cls(pd.DataFrame(index=index))
+        table.is_indexed = is_indexed
+        return table
+
+    def take(self, rows: np.ndarray) -> "Table":
+        part = copy.copy(self)
+        part.index, part._rows = self.index[rows], rows if self._rows is None else self._rows[rows]
+        return part
 
     def column(self, name: Any) -> Column:
         if name not in self.names:
-            raise DataError(f"There is no column {name!r}. {self.suggest(name)}")
-        if self.names.count(name) > 1:
+            raise self.no_column(name)
+        if self.names[name] > 1:
             raise DataError(f"Several columns are named {name!r}. Rename or drop all but one.")
-        values: Any = self._frame[name]
-        if not self.is_indexed:
-            # Outside an ordered type, the order of a dictionary's labels is an accident of the file.
-            if values.dtype == nw.Categorical and not nw.is_ordered_categorical(values):
-                values = values.cast(nw.String)
-            has_nulls = values.dtype.is_integer() and values.null_count()
-            values = values.to_pandas().astype("Int64") if has_nulls else values.to_pandas()
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                values = values.cat.as_ordered()
-        return Column.read(str(name), values)
-
-    def suggest(self, name: Any) -> str:
-        merged = [column for column in self.names if isinstance(column, str) and set(column) & set(";\t")]
-        if merged and len(self.names) <= 2:
-            return f"The table's column {merged[0]!r} suggests that the file has another separator; see read_csv's sep."
-        return nearest(name, self.names)
+        values = self._frame[name]
+        return Column.read(str(name), values if isinstance(values, pd.Series) else _to_pandas(values)).take(self._rows)
 
     def beside(self, name: str, values: Any) -> Column:
-        """A column of this table by its name, or else values for its rows."""
+        """A column of this table by its name, or else one value for each of its rows."""
         if isinstance(values, str):
             return self.column(values)
-        return aligned(name, values, self.index, self.is_indexed)
+        if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+            values = values.iloc[:, 0]
+        if isinstance(values, pd.Series):
+            values = reordered(name, values, self.index) if self.is_indexed else values
+        elif nw.dependencies.is_into_series(values):
+            values = _to_pandas(nw.from_native(values, series_only=True))
+        elif not isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
+            values = np.array(values, object) if isinstance(values, list | tuple) else np.asanyarray(values)
+            values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+        if values.shape != self.index.shape:
+            raise DataError(
+                f"{name} must have one value for each of the {len(self.index)} rows, not shape {values.shape}."
+            )
+        return Column.read(name, values)
 
+    def no_column(self, name: Any) -> DataError:
+        return DataError(f"There is no column {name!r}. {self._suggestion(name)}")
 
-def aligned(name: str, values: Any, index: pd.Index, by_label: bool) -> Column:
-    """One value for each row. With `by_label`, a Series is matched on `index` rather than by position."""
-    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
-        values = values.iloc[:, 0]
-    if isinstance(values, pd.Series):
-        values = reordered(name, values, index) if by_label else values
-    elif nw.dependencies.is_into_series(values):
-        return _checked(Table(nw.from_native(values, series_only=True).alias(name).to_frame()).column(name), index)
-    elif not isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
-        values = np.array(values, object) if isinstance(values, list | tuple) else np.asanyarray(values)
-        values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
-        if values.ndim != 1:
-            raise DataError(f"{name} must have one value for each of the {len(index)} rows, not shape {values.shape}.")
-    return _checked(Column.read(name, values), index)
+    def _suggestion(self, name: Any) -> str:
+        if not self.names:
+            return "There is no table to take it from, so pass the values."
+        merged = [column for column in self.names if isinstance(column, str) and set(column) & set(";\t|")]
+        if merged and len(self.names) <= 2:
+            return f"The column {merged[0]!r} suggests that the file has another separator: see read_csv's sep."
+        if 2 * sum(str(column).startswith("Unnamed: ") for column in self.names) >= len(self.names):
+            return "The columns are unnamed, as when a file has lines above its header: see read_csv's skiprows."
+        return nearest(name, self.names)
 
 
 def reordered(name: str, values: Any, index: pd.Index) -> Any:
@@ -84,7 +96,10 @@ def reordered(name: str, values: Any, index: pd.Index) -> Any:
     return values.reindex(index)
 
 
-def _checked(column: Column, index: pd.Index) -> Column:
-    if len(column.missing) != len(index):
-        raise DataError(f"{column.name} has {len(column.missing)} values, but the data have {len(index)} rows.")
-    return column
+def _to_pandas(values: Any) -> pd.Series:
+    if values.dtype == nw.Categorical and not nw.is_ordered_categorical(values):
+        values = values.cast(nw.String)  # the order of its labels is an accident of the file
+    series = values.to_pandas()
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return series.cat.as_ordered()
+    return series.astype("Int64") if values.dtype.is_integer() and values.null_count() else series

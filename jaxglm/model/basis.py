@@ -8,7 +8,7 @@ from scipy import linalg
 
 from jaxglm.core.layout import Layout
 from jaxglm.model import rank
-from jaxglm.runtime.matrix import TiledMatrix, take_along
+from jaxglm.runtime.matrix import TiledMatrix, take_rows
 
 _SAMPLE_ROWS = 1024
 #: By bytes per value: columns whose remainders are smaller than this cost the Hessian too many digits.
@@ -35,13 +35,15 @@ class Basis:
         rows = rows[used[rows]]
         if len(rows) < size / 4:
             rows = np.flatnonzero(used)[:: max(1, np.count_nonzero(used) // size)]
-        sample = take_along(X, rows).astype(np.float64)
+        sample = take_rows(X, rows).astype(np.float64)
         sample = np.ascontiguousarray(sample[np.isfinite(sample).all(axis=1)].T)
         sample = sample if sample.size else np.zeros((X.shape[1], 1))
         centre = np.sort(sample)[:, sample.shape[1] // 2] * intercept
         distances = np.sort(np.abs(sample - centre[:, None]))
         # The median of the distances that are not zero, which is 1 for any dummy.
-        spread = distances[np.arange(len(sample)), (np.count_nonzero(distances == 0, axis=1) + sample.shape[1] - 1) // 2]
+        spread = distances[
+            np.arange(len(sample)), (np.count_nonzero(distances == 0, axis=1) + sample.shape[1] - 1) // 2
+        ]
         for column in np.flatnonzero(spread == 0):
             away = np.abs(np.asarray(X[:, column], np.float64) - centre[column])
             spread[column] = away.max(where=used & np.isfinite(away), initial=0) or 1
@@ -58,9 +60,11 @@ class Basis:
             return rank.smallest_remainder(gram[first:, first:]) > _WELL_SEPARATED[precision]
 
         rows = rank.unit_rows(sample)
-        if well_separated(rows.T @ rows) or (len(used) > len(rows) and well_separated(matrix.unit_row_gram(used))):
+        if well_separated(rows.T @ rows):
             return self, matrix
-        blocks = (rank.unit_rows(block[:, used[span]])[:, first:] for span, block in matrix.blocks())
+        if len(used) > len(rows) and well_separated(rank.unit_row_gram(matrix, used)):
+            return self, matrix
+        blocks = (rank.unit_rows(block[:, used[span]])[:, first:] for span, block in matrix.stretches())
         triangle = rank.triangle_of(blocks, matrix.n_columns + intercept)
         uncentred = triangle + np.outer(triangle[:, 0], np.r_[0, self.centre / self.scale][first:])
         found = rank.find_rank(triangle, np.linalg.norm(uncentred, axis=0), _RESOLUTION[precision])
@@ -76,7 +80,9 @@ class Basis:
         mixing[np.ix_(kept, kept)] = linalg.solve_triangular(root, np.eye(len(kept)))
         if relations is not None:
             relations[0] += shift @ relations[1:]
-        return Basis(self.centre + shift * self.scale, self.scale, aliased, mixing, relations), matrix.transformed(shift, mixing)
+        return Basis(self.centre + shift * self.scale, self.scale, aliased, mixing, relations), matrix.transformed(
+            shift, mixing
+        )
 
     def standardise(self, X: np.ndarray) -> np.ndarray:
         """From the user's (rows, columns) to standardised (columns, rows)."""
@@ -88,11 +94,11 @@ class Basis:
         scaled = block if self.mixing is None else linalg.solve_triangular(self.mixing, block, trans="T")
         return scaled.T * self.scale + self.centre
 
-    def breaks_relations(self, X: np.ndarray) -> np.ndarray:
+    def breaks_relations(self, X: Any) -> np.ndarray:
         """The rows in which an aliased column does not follow the others as it did in fitting."""
         if self.relations is None:
             return np.zeros(len(X), bool)
-        design = np.column_stack([np.ones(len(X)), (X - self.centre) / self.scale])
+        design = np.column_stack([np.ones(len(X)), (np.asarray(X) - self.centre) / self.scale])
         return (np.abs(design @ self.relations) > 1e-5 * (1 + np.abs(design) @ np.abs(self.relations))).any(axis=1)
 
     def to_user(self, layout: Layout, params: np.ndarray) -> np.ndarray:
@@ -101,6 +107,20 @@ class Basis:
             intercepts, slopes = layout.split(params)
             params = layout.join(intercepts, np.tensordot(self.mixing, slopes, 1))
         return layout.unstandardise(params, self.centre, self.scale)
+
+    def cov_to_user(self, layout: Layout, cov: np.ndarray) -> np.ndarray:
+        """Further axes carry over."""
+        cov = self.to_user(layout, self.to_user(layout, cov).swapaxes(0, 1))
+        return (cov + cov.swapaxes(0, 1)) / 2
+
+    def undetermined(self, layout: Layout, expected: np.ndarray) -> np.ndarray:
+        """The parameters that take part in any relation but those of the columns `expected` to be aliased."""
+        relations = np.zeros((1 + len(expected), 0)) if self.relations is None else self.relations
+        relations = relations[:, ~expected[self.aliased]]
+        slopes = np.where(np.abs(relations[1:]) > 1e-7, relations[1:], 0)
+        shifts = slopes * (self.centre / self.scale)[:, None]
+        constant = np.abs(relations[0] - shifts.sum(axis=0)) > 1e-7 * (1 + np.abs(shifts).sum(axis=0))
+        return layout.per_parameter(constant.any(), slopes.any(axis=1))
 
     def from_user(self, layout: Layout, params: np.ndarray) -> np.ndarray:
         intercepts, slopes = layout.split(layout.unstandardise(params, -self.centre / self.scale, 1 / self.scale))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxglm.core import newton
+from jaxglm.core.layout import Layout
 from jaxglm.core.screen import is_certain
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.model.basis import Basis
@@ -26,17 +27,13 @@ class Estimate:
     steps: int
     limit: Limit | None = None
 
-    def on_user_scale(self, problem: Problem, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and their covariance. What has no finite estimate is infinite or NaN."""
-        layout = problem.layout
-        coef = basis.to_user(layout, self.params)
-        cov = basis.to_user(layout, basis.to_user(layout, self.cov).T)
+    def on_user_scale(self, layout: Layout, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients, infinite or NaN where they diverge, and the covariance of the finite part."""
+        coef, cov = basis.to_user(layout, self.params), basis.cov_to_user(layout, self.cov)
         if self.limit is not None:
             signs = self.limit.signs(basis.to_user(layout, np.eye(len(coef))))
             coef[signs != 0] = signs[signs != 0] * np.inf
-        coef[~problem.free] = np.nan
-        finite = np.isfinite(coef)
-        return coef, np.where(np.outer(finite, finite), (cov + cov.T) / 2, np.nan)
+        return coef, cov
 
 
 @np.errstate(all="ignore")  # rejected trial points may overflow
@@ -44,21 +41,22 @@ def estimate(
     problem: Problem, start: np.ndarray | None = None, tol: float | None = None, max_iter: int = newton.MAX_ITER
 ) -> Estimate:
     """The maximum, or its limit under separation. Raises `ConvergenceError` rather than return anything else."""
-    strict = float(newton.default_tolerance(problem.total_weight, problem.dtype))
-    tol = strict if tol is None else tol
+    by_default = tol is None
+    tol = float(newton.default_tolerance(problem.total_weight, problem.dtype)) if tol is None else tol
 
     def climb(problem: Problem, start: np.ndarray, tol: float, steps: int) -> newton.Maximum:
         return newton.maximise(problem.derivatives, start, problem.free, tol, steps)
 
     first_steps = min(max_iter, _STEPS_BEFORE_DOUBT)
-    guess = warm_start(problem, tol) if start is None else start
-    found = None if guess is None else climb(problem, guess, tol, first_steps)
-    if found is None or (start is None and not np.isfinite(found.loglik)):
-        found = climb(problem, problem.start(), tol, first_steps)
+    found = None
+    if start is None and (warm := warm_start(problem, tol)):
+        found = climb(problem, warm[0], warm[1] if by_default else tol, first_steps)
+    if found is None or not np.isfinite(found.loglik):
+        found = climb(problem, problem.start() if start is None else start, tol, first_steps)
     if not np.isfinite(found.loglik):
         cause = "start, or leave it out; thresholds must increase" if start is not None else "offset and the weights"
         raise DataError(f"The likelihood is zero or not finite at the starting values. Check the {cause}.")
-    if is_certain(found, problem.radius, problem.total_weight, problem.dtype):
+    if is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype):
         return Estimate(found.params, found.cov, float(found.loglik), int(found.steps))
 
     limit, spent = None, int(found.steps)

@@ -1,18 +1,20 @@
 """`fit` and `fit_arrays`."""
 
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 from formulaic.utils.context import capture_context
 
 from jaxglm.core.families import Family, as_family
-from jaxglm.design.design import from_arrays, from_formula
+from jaxglm.design.design import Design, from_arrays, from_formula
+from jaxglm.design.response import Outcome
+from jaxglm.design.table import Table
 from jaxglm.errors import listing, warn
 from jaxglm.model.estimate import estimate
-from jaxglm.model.model import Model, check_size
+from jaxglm.model.model import Model
 from jaxglm.model.options import FitKeywords, Options
 from jaxglm.model.result import Fit
+from jaxglm.runtime.threads import serial_blas
 
 
 def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeywords]) -> Fit:
@@ -46,9 +48,9 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
     """
     family = as_family(family)
     chosen = Options.read(options, family)
-    scope = capture_context(1) or {}
-    design, X = from_formula(formula, data, scope, family, chosen.for_rows, partial(check_size, family))
-    return _fitted(Model.prepare(design, X, family, chosen), chosen)
+    return _fitted(
+        *from_formula(formula, Table(data), capture_context(1) or {}, family, chosen.for_rows), family, chosen
+    )
 
 
 def fit_arrays(X: Any, y: Any, family: str | Family, *, intercept: bool = True, **options: Unpack[FitKeywords]) -> Fit:
@@ -63,11 +65,12 @@ def fit_arrays(X: Any, y: Any, family: str | Family, *, intercept: bool = True, 
     """
     family = as_family(family)
     chosen = Options.read(options, family)
-    design, X = from_arrays(X, y, intercept, family, chosen.for_rows, partial(check_size, family))
-    return _fitted(Model.prepare(design, X, family, chosen), chosen)
+    return _fitted(*from_arrays(X, y, intercept, family, chosen.for_rows), family, chosen)
 
 
-def _fitted(model: Model, options: Options) -> Fit:
+@serial_blas
+def _fitted(design: Design, outcome: Outcome, X: Any, family: Family, options: Options) -> Fit:
+    model = Model.prepare(design, outcome, X, family, options)
     model.warn_of_data()
     result = Fit(model, estimate(model.problem, model.starting_point(options), options.tol, options.max_iter))
     if result.status == "separation":

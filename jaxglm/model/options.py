@@ -55,6 +55,18 @@ class Options:
             raise DataError(f"The {family.title} family takes no offset, as it has a predictor for each level.")
         return options
 
+    @classmethod
+    def read_for_batch(cls, keywords: Mapping[str, Any], family: Family) -> "Options":
+        options = cls.read(keywords, family)
+        if options.start is not None:
+            raise DataError("A batch takes no start: each member starts from its own rows.")
+        return options
+
+    @property
+    def for_members(self) -> "Options":
+        """What is left to apply once the rows and levels are settled."""
+        return Options(max_iter=self.max_iter, tol=self.tol, dtype=self.dtype, devices=self.devices)
+
     @property
     def for_rows(self) -> RowOptions:
         return RowOptions(self.weights, self.offset, self.missing, self.levels is not None)

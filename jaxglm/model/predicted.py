@@ -10,11 +10,10 @@ from jaxglm.errors import DataError
 from jaxglm.model import margins
 from jaxglm.model.estimate import Estimate
 from jaxglm.model.model import Model
-from jaxglm.model.problem import compiled
 from jaxglm.model.separation import Limit
-from jaxglm.runtime.matrix import take_along, times_matrix
-from jaxglm.runtime.placement import Placement
-from jaxglm.runtime.tiles import Tiling, map_rows
+from jaxglm.runtime.matrix import take_rows, times_matrix
+from jaxglm.runtime.placement import Placement, compiled
+from jaxglm.runtime.tiles import map_rows
 
 _BLOCK_VALUES = 2**22
 
@@ -36,8 +35,9 @@ def probabilities(model: Model, estimate: Estimate, X: Any, offset: np.ndarray |
 
 
 def probabilities_at(layout: Layout, z: np.ndarray, placement: Placement, possible: Any = None) -> np.ndarray:
-    tiling = Tiling.plan(z.shape[1], 1, lambda _: 4 * layout.n_levels * layout.predictors_per_row, placement)
-    probs = map_rows(compiled(Layout.probs, layout), tiling, z, possible)
+    probs = map_rows(
+        compiled(Layout.probs, layout), 4 * layout.n_levels * layout.predictors_per_row, placement, z, possible
+    )
     probs[:, np.isnan(z[0])] = np.nan
     return probs
 
@@ -47,7 +47,7 @@ def _finite_part(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | 
     intercepts, slopes = model.layout.split(model.basis.to_user(model.layout, estimate.params))
     eta = times_matrix(slopes.T, X)
     suspect = np.flatnonzero(~np.isfinite(eta).all(axis=0))
-    if len(suspect) and (infinite := np.isinf(take_along(X, suspect)).any(axis=0)).any():
+    if len(suspect) and (infinite := np.isinf(take_rows(X, suspect)).any(axis=0)).any():
         raise DataError(f"{model.design.columns[infinite.argmax()]!r} holds an infinite value. Make it NaN or finite.")
     eta[:, suspect] = np.nan
     return model.layout.all_predictors(intercepts, eta if offset is None else eta + offset)
@@ -59,7 +59,7 @@ def _signs(model: Model, limit: Limit, loadings: np.ndarray, X: Any, known: np.n
     rows, step = np.flatnonzero(known), max(1, _BLOCK_VALUES // len(model.problem.free))
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        block = model.basis.standardise(take_along(X, part))
+        block = model.basis.standardise(take_rows(X, part))
         for target, loading in zip(signs, loadings, strict=True):
             target[part] = limit.signs(margins.functionals(model.layout, np.outer(loading, np.ones(len(part))), block))
     return signs

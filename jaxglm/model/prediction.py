@@ -1,109 +1,117 @@
-"""Predictions for the fitted rows or for new ones."""
+"""Predictions: finding the rows to predict, and labelling the results."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 
+from jaxglm.core.families import Family
 from jaxglm.design.arrays import Matrix
 from jaxglm.design.column import Column
-from jaxglm.design.table import Table, aligned
+from jaxglm.design.design import Design
+from jaxglm.design.response import Response
+from jaxglm.design.table import Table
 from jaxglm.errors import DataError, check_choice, warn
 from jaxglm.model import predicted
+from jaxglm.model.basis import Basis
 from jaxglm.model.estimate import Estimate
+from jaxglm.model.loaded import Loaded
 from jaxglm.model.model import Model
 
-KINDS = ("response", "probs", "class", "link", "cumulative")
+Kind = Literal["response", "probs", "class", "link", "cumulative"]
+Positions = np.ndarray | slice
 
 
 @dataclass(frozen=True)
-class _Piece:
-    """Some rows to predict, on the user's scale."""
+class Query:
+    """Rows to predict. `pieces` give positions in the table with their matrix; other rows have a missing value."""
 
-    positions: np.ndarray | slice
-    X: Any
+    table: Table
+    pieces: Iterator[tuple[Positions, Any]]
+    offset: Column | None
+
+    @classmethod
+    def of(cls, loaded: Loaded, data: Any, offset: Any) -> "Query":
+        """The rows of `data`, or without it the fitted ones."""
+        return (
+            cls.fitted(loaded.design, loaded.user_stretches(), offset)
+            if data is None
+            else cls.new(loaded.design, data, offset)
+        )
+
+    @classmethod
+    def fitted(cls, design: Design, stretches: Iterable[tuple[Positions, Any]], offset: Any) -> "Query":
+        """`stretches` give rows of the design with their matrix."""
+        if offset is not None:
+            raise DataError("offset is for new data. The fitted rows have their own.")
+        return cls(design.table, _fitted_pieces(design, stretches), design.offset)
+
+    @classmethod
+    def new(cls, design: Design, data: Any, offset: Any) -> "Query":
+        if offset is not None and design.offset is None:
+            raise DataError("The model was fitted without an offset, so it cannot predict with one.")
+        offset = design.offset_name if offset is None else offset
+        if offset is None and design.offset is not None:
+            raise DataError("The model's offset was given as values. Pass those of the new rows as offset=.")
+        if design.inputs is None:
+            matrix = Matrix.read("X", data)
+            X = matrix.like(len(design.columns), design.labels)
+            table, pieces = matrix.rows, iter([(slice(None), X)] * bool(len(X)))
+        else:
+            table = Table(data)
+            pieces = _encoded(
+                design, {name: table.column(name) for name in design.inputs}, np.ones(len(table.index), bool)
+            )
+        return cls(table, pieces, None if offset is None else table.beside("offset", offset))
+
+    def evaluate(self, n_values: int, compute: Callable[[Positions, Any, np.ndarray | None], np.ndarray]) -> np.ndarray:
+        """`compute(positions, X, offset)` for each piece, gathered as (n_values, rows)."""
+        values = np.full((n_values, len(self.table.index)), np.nan)
+        offsets = None if self.offset is None else self.offset.numbers()
+        for positions, X in self.pieces:
+            values[:, positions] = compute(positions, X, None if offsets is None else offsets[positions])
+        return values
 
 
-def predict(model: Model, estimate: Estimate, data: Any, kind: str, offset: Any) -> Any:
-    check_choice("kind", kind, KINDS)
-    family = model.layout.family
+def predict(model: Model, estimate: Estimate, data: Any, kind: Kind, offset: Any) -> Any:
+    check_kind(model.layout.family, kind)
+    query = Query.of(model.loaded, data, offset)
+
+    def compute(_: Positions, X: Any, offsets: np.ndarray | None) -> np.ndarray:
+        return where_identified(model.basis, X, values_of(model, estimate, kind, X, offsets))
+
+    values = query.evaluate(model.layout.n_levels - (kind == "link"), compute)
+    return labelled(model.layout.family, model.response, kind, values, query.table.index)
+
+
+def check_kind(family: Family, kind: str) -> None:
+    check_choice("kind", kind, get_args(Kind))
     if kind == "cumulative" and family.slopes_per_level:
         raise DataError(f"kind='cumulative' needs ordered levels, which the {family.title} family does not have.")
-    if offset is not None and (model.design.offset is None or data is None):
-        raise DataError("offset is for new data, and for a model that was fitted with one.")
-    index, pieces, shift = _fitted_rows(model) if data is None else _new_rows(model, data, offset)
-
-    compute = predicted.link if kind == "link" else predicted.probabilities
-    values = np.full((model.layout.n_levels - (kind == "link"), len(index)), np.nan)
-    shifts = None if shift is None else shift.numbers()
-    n_unidentified = 0
-    for piece in pieces:
-        part = compute(model, estimate, piece.X, None if shifts is None else shifts[piece.positions])
-        if model.basis.relations is not None:
-            unidentified = model.basis.breaks_relations(np.asarray(piece.X))
-            part[:, unidentified] = np.nan
-            n_unidentified += unidentified.sum()
-        values[:, piece.positions] = part
-    if n_unidentified:
-        warn(f"{n_unidentified} predictions are NaN, as they depend on the aliased coefficients.")
-    return _labelled(model, kind, values, index)
 
 
-def _fitted_rows(model: Model) -> tuple[pd.Index, Iterator[_Piece], Column | None]:
-    design, matrix = model.design, model.problem.matrix
-    selection = design.selection
-    positions = selection.of_design(np.arange(len(selection.index)))
-
-    def pieces() -> Iterator[_Piece]:
-        for span, block in matrix.blocks():
-            finite = ~np.isin(np.arange(span.start, span.stop), matrix.not_finite)
-            yield _Piece(positions[span][finite], model.basis.restore(block)[finite])
-        # Rows of weight zero, or without a response, were never encoded. They may hold what the model cannot code.
-        others = np.ones(len(selection.index), bool)
-        others[positions] = False
-        if design.inputs is not None and others.any():
-            with suppress(DataError):
-                yield from _encoded(model, dict(design.inputs), others)
-
-    return selection.index, pieces(), design.offset
+def values_of(model: Model, estimate: Estimate, kind: Kind, X: Any, offsets: np.ndarray | None) -> np.ndarray:
+    return (predicted.link if kind == "link" else predicted.probabilities)(model, estimate, X, offsets)
 
 
-def _new_rows(model: Model, data: Any, offset: Any) -> tuple[pd.Index, Iterator[_Piece], Column | None]:
-    design = model.design
-    offset = design.offset_name if offset is None else offset
-    if offset is None and design.offset is not None:
-        raise DataError("The model's offset was given as values. Pass those of the new rows as offset=.")
-    if design.encoder is None:
-        matrix = Matrix.read("X", data)
-        X = matrix.like(len(design.columns), design.labels)
-        shift = None if offset is None else aligned("offset", offset, matrix.index, matrix.is_indexed)
-        return matrix.index, iter([_Piece(slice(None), X)] * bool(len(X))), shift
-    table = Table(data)
-    columns = {name: table.column(name) for name in design.encoder.inputs}
-    shift = None if offset is None else table.beside("offset", offset)
-    return table.index, _encoded(model, columns, np.ones(len(table.index), bool)), shift
+def where_identified(basis: Basis, X: Any, values: np.ndarray) -> np.ndarray:
+    if (unidentified := basis.breaks_relations(X)).any():
+        warn(f"{unidentified.sum()} predictions are NaN, as they depend on the aliased coefficients.")
+        values[:, unidentified] = np.nan
+    return values
 
 
-def _encoded(model: Model, columns: dict[str, Column], wanted: np.ndarray) -> Iterator[_Piece]:
-    complete = np.logical_and.reduce([wanted, *(~column.missing for column in columns.values())])
-    if model.design.encoder is not None and complete.any():
-        rows = None if complete.all() else np.flatnonzero(complete)
-        X = model.design.encoder.encode({name: column.take(rows) for name, column in columns.items()}, complete.sum())
-        yield _Piece(slice(None) if rows is None else rows, X)
-
-
-def _labelled(model: Model, kind: str, values: np.ndarray, index: pd.Index) -> Any:
-    response, family = model.response, model.layout.family
-    binary = family.fixed_levels == 2
-    if binary and kind in ("link", "response"):
+def labelled(family: Family, response: Response, kind: Kind, values: np.ndarray, index: pd.Index) -> Any:
+    """From the link or the probabilities, in the model's order of levels, to what the user asked for."""
+    if family.fixed_levels == 2 and kind in ("link", "response"):
         return pd.Series(values[-1], index, name=response.name, copy=False)
     if kind == "link":
         others = [response.levels[position] for position in response.model_order[1:]]
         columns = family.intercept_names(response.model_levels) if family.ordinal else others
-        return pd.DataFrame(values.T, index, columns, copy=False)
+        return pd.DataFrame(values.T, index, pd.Index(columns), copy=False)
     if response.reference:
         values = values[np.argsort(response.model_order)]
     if kind == "class":
@@ -112,4 +120,23 @@ def _labelled(model: Model, kind: str, values: np.ndarray, index: pd.Index) -> A
         return pd.Series(classes, index, name=response.name)
     if kind == "cumulative":
         values = np.minimum(values.cumsum(axis=0), 1)
-    return pd.DataFrame(values.T, index, response.levels, copy=False)
+    return pd.DataFrame(values.T, index, pd.Index(response.levels), copy=False)
+
+
+def _fitted_pieces(design: Design, stretches: Iterable[tuple[Positions, Any]]) -> Iterator[tuple[Positions, Any]]:
+    positions = design.selection.of_design(np.arange(len(design.table.index)))
+    yield from ((positions[rows], X) for rows, X in stretches)
+    # Rows of weight zero, or without a response, were never encoded. They may hold what the model cannot code.
+    others = np.ones(len(design.table.index), bool)
+    others[positions] = False
+    if design.inputs is not None and others.any():
+        with suppress(DataError):
+            yield from _encoded(design, design.inputs, others)
+
+
+def _encoded(design: Design, columns: Mapping[str, Column], wanted: np.ndarray) -> Iterator[tuple[Positions, Any]]:
+    complete = np.logical_and.reduce([wanted, *(~column.missing for column in columns.values())])
+    if design.encoder is not None and complete.any():
+        rows = None if complete.all() else np.flatnonzero(complete)
+        X = design.encoder.encode({name: column.take(rows) for name, column in columns.items()}, complete.sum())
+        yield slice(None) if rows is None else rows, X

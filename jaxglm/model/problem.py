@@ -2,22 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core.layout import Layout, Rows
+from jaxglm.core.solver import sum_over_tiles
 from jaxglm.runtime.matrix import TiledMatrix
-from jaxglm.runtime.placement import Placement
-from jaxglm.runtime.tiles import sum_over
+from jaxglm.runtime.placement import Placement, compiled
 
 
-@lru_cache(256)
-def compiled(function: Callable[..., Any], layout: Layout) -> Callable[..., Any]:
-    return jax.jit(partial(function, layout))
+def _block_sum(function: Callable[..., Any], layout: Layout, block: Rows, count: int, params: Any) -> Any:
+    return sum_over_tiles(partial(function, layout), block, count, params)
 
 
 @dataclass(frozen=True)
@@ -53,11 +51,6 @@ class Problem:
     def total_weight(self) -> np.float64:
         return self.counts.sum()
 
-    @property
-    def radius(self) -> float:
-        """The greatest length of a row, with the intercept's 1."""
-        return float(np.hypot(1, self.matrix.longest_row))
-
     def start(self) -> np.ndarray:
         mean_offset = 0 if self.offset is None else np.average(self.offset, weights=self.weights)
         return np.where(self.free, self.layout.start(self.counts, mean_offset, self.matrix.n_columns), 0)
@@ -77,17 +70,17 @@ class Problem:
     def _sum(self, function: Callable[..., Any], params: np.ndarray) -> Any:
         padded = np.zeros(self.layout.n_params(self.matrix.tiling.width), self.dtype)
         padded[: len(params)] = params
-        return sum_over(compiled(function, self.layout), self._tiles, padded)
+        return self.matrix.tiling.sum(compiled(_block_sum, function, self.layout), self._blocks, padded)
 
     @cached_property
-    def _tiles(self) -> list[Rows]:
-        cut = self.matrix.tiling.cut
+    def _blocks(self) -> list[Rows]:
+        tiling = self.matrix.tiling
         parts = [
-            self.matrix.tiles,
-            cut(self.y, np.int32),
-            cut(1 if self.weights is None else self.weights, self.dtype),
-            cut(0 if self.offset is None else self.offset, self.dtype),
+            self.matrix.blocks,
+            tiling.cut(self.y, np.int32),
+            tiling.constant(1) if self.weights is None else tiling.cut(self.weights, self.dtype),
+            tiling.constant(0) if self.offset is None else tiling.cut(self.offset, self.dtype),
         ]
         if self.possible is not None:
-            parts.append(cut(self.possible, bool, fill=True))
-        return [Rows(*tile) for tile in zip(*parts, strict=True)]
+            parts.append(tiling.cut(self.possible, bool, fill=True))
+        return [Rows(*block) for block in zip(*parts, strict=True)]

@@ -7,8 +7,15 @@ making independent columns look alike.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
+
+from jaxglm.core.layout import contract
+from jaxglm.core.solver import sum_over_tiles
+from jaxglm.runtime.matrix import TiledMatrix
+from jaxglm.runtime.placement import compiled
 
 # A remainder below this share of a column's values is rounding in the data themselves.
 _DATA_ROUNDING = 1e-13
@@ -24,6 +31,19 @@ def unit_rows(block: np.ndarray) -> np.ndarray:
     """The rows of [1, x] at unit length, from a block of (columns, rows)."""
     design = np.vstack([np.ones(block.shape[1]), block])
     return (design / np.linalg.norm(design, axis=0)).T
+
+
+def unit_row_gram(matrix: TiledMatrix, used: np.ndarray) -> np.ndarray:
+    """The cross-products of `unit_rows`, computed on the device."""
+    blocks = list(zip(matrix.blocks, matrix.tiling.cut(used, bool), strict=True))
+    gram = matrix.tiling.sum(compiled(sum_over_tiles, _tile_gram), blocks)
+    return gram[: matrix.n_columns + 1, : matrix.n_columns + 1]
+
+
+def _tile_gram(tile: tuple[jax.Array, jax.Array]) -> jax.Array:
+    X, used = tile
+    design = jnp.pad(X.astype(jnp.float64), [(1, 0), (0, 0)], constant_values=1)
+    return contract("pn,qn->pq", design * (used / (design * design).sum(axis=0))[None], design)
 
 
 def smallest_remainder(gram: np.ndarray) -> float:

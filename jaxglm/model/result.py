@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxglm.core import newton
 from jaxglm.core.families import Family
-from jaxglm.errors import ConvergenceError
+from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.model import prediction
 from jaxglm.model.estimate import Estimate
 from jaxglm.model.model import Model
@@ -27,9 +27,12 @@ class Fit:
 
     @cached_property
     def _reported(self) -> tuple[np.ndarray, np.ndarray]:
-        coef, cov = self._estimate.on_user_scale(self._model.problem, self._model.basis)
-        part = self._model.reported
-        return coef[part], cov[part, part]
+        coef, cov = self._estimate.on_user_scale(self._model.layout, self._model.basis)
+        coef[~self._model.problem.free] = np.nan
+        if self._model.withheld is not None:
+            coef[self._model.withheld] = np.nan
+        finite, part = np.isfinite(coef), self._model.reported
+        return coef[part], np.where(np.outer(finite, finite), cov, np.nan)[part, part]
 
     @cached_property
     def _names(self) -> pd.Index:
@@ -148,7 +151,7 @@ class Fit:
     def predict(
         self,
         data: Any = None,
-        kind: Literal["response", "probs", "class", "link", "cumulative"] = "response",
+        kind: prediction.Kind = "response",
         *,
         offset: Any = None,
     ) -> Any:
@@ -167,6 +170,11 @@ class Fit:
     def __repr__(self) -> str:
         model = self.formula or f"{len(self.terms)} columns"
         return f"<Fit {model}: {self.family}; {self.nobs:,.10g} observations, AIC {self.aic:.2f}, {self.status}>"
+
+
+def check_fit(fit: object) -> None:
+    if not isinstance(fit, Fit):
+        raise DataError(f"The first argument must be a Fit, from fit or fit_arrays, not a {type(fit).__name__}.")
 
 
 def wald_table(estimate: np.ndarray, se: np.ndarray, index: pd.Index, level: float, exponentiate: bool) -> pd.DataFrame:

@@ -61,7 +61,9 @@ def find_limit(problem: Problem) -> tuple[Limit, Problem] | None:
 
     still_free = problem.free.copy()
     still_free[linalg.qr(span.T, mode="r", pivoting=True)[1][: span.shape[1]]] = False
-    return Limit(Cone(margins, growing, span, ridge=1e-12), precision), replace(problem, free=still_free, possible=possible)
+    return Limit(Cone(margins, growing, span, ridge=1e-12), precision), replace(
+        problem, free=still_free, possible=possible
+    )
 
 
 def _always_zero(margins: Margins, free: np.ndarray, tie: float) -> np.ndarray:

@@ -7,6 +7,7 @@ fraction of a Hessian. Nothing here can change the answer, only the time that it
 import numpy as np
 
 from jaxglm.core import newton
+from jaxglm.core.screen import largest_variance
 from jaxglm.model.problem import Problem
 
 _LEAST_ROWS_PER_PARAMETER = 40
@@ -14,11 +15,10 @@ _MOST_SAMPLE_STEPS = 12
 _MOST_SCORE_STEPS = 15
 
 
-def warm_start(problem: Problem, tol: float) -> np.ndarray | None:
-    """None where the problem is too small to gain, or the subsample does not resemble it."""
-    n_rows, block = len(problem.y), min(problem.matrix.tiling.length, 2**14)
-    size = max(min(n_rows // 24, 2**17), _LEAST_ROWS_PER_PARAMETER * len(problem.free), 8192)
-    size = -(-size // block) * block
+def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
+    """The start, and a tolerance that is `tol` or safely looser. None where there is nothing to gain."""
+    n_rows = len(problem.y)
+    size = max(min(n_rows // 32, 2**17), _LEAST_ROWS_PER_PARAMETER * len(problem.free), 8192)
     if n_rows < 4 * size:
         return None
     sample = _subsample(problem, size)
@@ -29,7 +29,9 @@ def warm_start(problem: Problem, tol: float) -> np.ndarray | None:
     rough = newton.maximise(sample.derivatives, problem.start(), problem.free, 3 * sample_error, _MOST_SAMPLE_STEPS)
     if not np.isfinite(rough.cov).all():
         return None
-    return newton.approach(problem.score, rough.params, rough.cov, tol / 2, _MOST_SCORE_STEPS)
+    # Where every standard error is tiny, a last step of 1e-4 of one leaves the Hessian as good as exact.
+    tol = max(tol, min(1e-4, 1e-6 / np.sqrt(largest_variance(rough.cov))))
+    return newton.approach(problem.score, rough.params, rough.cov, tol / 1.5, _MOST_SCORE_STEPS), tol
 
 
 def _subsample(problem: Problem, size: int) -> Problem | None:
@@ -37,17 +39,18 @@ def _subsample(problem: Problem, size: int) -> Problem | None:
     y, n_levels = problem.y, problem.layout.n_levels
     generator = np.random.default_rng(0)
 
-    def spread(n_rows: int, wanted: int) -> np.ndarray:
-        """One row at random from each stretch, which suits sorted and periodic data alike."""
-        stretch = -(-n_rows // wanted)
-        return np.unique(np.minimum(np.arange(0, n_rows, stretch) + generator.integers(stretch, size=-(-n_rows // stretch)), n_rows - 1))
+    def spread(n_rows: int, wanted: int, run: int = 1) -> np.ndarray:
+        """A run of rows at random from each stretch, which suits sorted and periodic data alike."""
+        stretch = max(run, -(-n_rows * run // wanted))
+        starts = np.arange(0, n_rows, stretch)
+        rows = ((starts + generator.integers(stretch - run + 1, size=len(starts)))[:, None] + np.arange(run)).ravel()
+        return rows[rows < n_rows]
 
     quota = max(size // (4 * n_levels), 1)
-    rows = spread(len(y), size)
+    rows = spread(len(y), size, run=4)  # neighbouring rows share a cache line
     rare = np.bincount(y[rows], minlength=n_levels) < quota
     if rare.any():
         members = [np.flatnonzero(y == level) for level in np.flatnonzero(rare)]
-        rows = spread(len(y), size - quota * len(members))
         rows = np.sort(np.concatenate([rows[~rare[y[rows]]], *(part[spread(len(part), quota)] for part in members)]))
     weights = np.ones(len(rows)) if problem.weights is None else problem.weights[rows]
     sampled = np.bincount(y[rows], weights, n_levels)

@@ -1,6 +1,6 @@
-"""A matrix held on the device as tiles of (columns, rows), shifted and scaled on the way in."""
+"""A matrix held on the device in tiles of (columns, rows), shifted and scaled on the way in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,56 +12,84 @@ from jax import lax
 
 from jaxglm.runtime.placement import is_resident, precision_scope
 from jaxglm.runtime.threads import parallel_map
-from jaxglm.runtime.tiles import Tiling, aligned_empty, bucket, sum_over
+from jaxglm.runtime.tiles import Tiling, bucket, write_tiles
+
+# Tiles are written and checked this many values at a time, while they are in the cache.
+_HOT_VALUES = 2**17
 
 
 @dataclass(frozen=True)
 class TiledMatrix:
     tiling: Tiling
     n_columns: int
-    tiles: list[jax.Array]
+    blocks: list[jax.Array]
     longest_row: float  # the largest Euclidean length
     not_finite: np.ndarray  # the rows that were not finite, and are held as zeros
 
     @classmethod
     def load(cls, X: Any, tiling: Tiling, shift: np.ndarray, scale: np.ndarray) -> "TiledMatrix":
         """Copy (X - shift) / scale, in one pass that also finds the rows that are not finite."""
-        placement = tiling.placement
-        shape = (tiling.width, tiling.length)
-        resident = is_resident(X)
-        # One allocation gets huge pages, which halves the cost of first touching it.
-        arena = aligned_empty((len(tiling.spans), *shape), placement.dtype) if placement.on_cpu else None
+        if not is_resident(X):
+            return cls._load_from_host(np.asarray(X).__getitem__, tiling, shift, scale)
+        shape = (tiling.tiles_per_block, tiling.width, tiling.length)
 
-        def load_tile(turn: int) -> tuple[jax.Array, float, np.ndarray]:
+        def fill(turn: int) -> tuple[Any, Any, Any]:
             span = tiling.spans[turn]
-            if resident:
-                size = span.stop - span.start
-                tile, longest, finite = _fill_on_device(X, span.start, shift, 1 / scale, size, shape, placement.dtype)
-            else:
-                tile = aligned_empty(shape, placement.dtype) if arena is None else arena[turn]
-                longest, finite = _fill_on_host(tile, np.asarray(X)[span], shift, 1 / scale)
-            return placement.put(tile, turn), float(longest), span.start + _false_at(finite)
+            return _fill_on_device(
+                X, span.start, shift, 1 / scale, span.stop - span.start, shape, tiling.placement.dtype
+            )
 
-        tiles, longest, not_finite = zip(*parallel_map(load_tile, range(len(tiling.spans))), strict=True)
-        return cls(tiling, X.shape[1], list(tiles), max(longest) ** 0.5, np.concatenate(not_finite))
+        return cls._assemble(fill, tiling, len(shift))
 
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each tile's rows and its values on the host, without padding."""
-        for span, tile in zip(self.tiling.spans, self.tiles, strict=True):
-            yield span, np.asarray(tile)[: self.n_columns, : span.stop - span.start]
+    @classmethod
+    def _load_from_host(
+        cls, read: Callable[[slice], np.ndarray], tiling: Tiling, shift: np.ndarray, scale: np.ndarray
+    ) -> "TiledMatrix":
+        memory = tiling.allocate((tiling.width,), tiling.placement.dtype)
+
+        def fill(turn: int) -> tuple[Any, Any, Any]:
+            block = memory(turn)
+            return block, *_fill_on_host(block, read(tiling.spans[turn]), shift, 1 / scale)
+
+        return cls._assemble(fill, tiling, len(shift))
+
+    @classmethod
+    def _assemble(cls, fill: Callable[[int], tuple[Any, Any, Any]], tiling: Tiling, n_columns: int) -> "TiledMatrix":
+        def load_block(turn: int) -> tuple[jax.Array, float, np.ndarray]:
+            block, longest, finite = fill(turn)
+            not_finite = np.empty(0, int) if finite.all() else np.flatnonzero(~np.asarray(finite))
+            return tiling.placement.put(block, turn), float(longest), tiling.spans[turn].start + not_finite
+
+        blocks, longest, not_finite = zip(*parallel_map(load_block, range(len(tiling.blocks))), strict=True)
+        return cls(tiling, n_columns, list(blocks), max(longest) ** 0.5, np.concatenate(not_finite))
+
+    @property
+    def radius(self) -> float:
+        """The greatest length of a row, with a 1 before it."""
+        return float(np.hypot(1, self.longest_row))
+
+    def stretches(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each block's rows, and its values on the host as (columns, rows)."""
+        return ((span, self._stretch(span)) for span in self.tiling.spans)
+
+    def _stretch(self, span: slice) -> np.ndarray:
+        turn = self.tiling.spans.index(span)
+        tiles = np.asarray(self.blocks[turn])[: len(self.tiling.blocks[turn]), : self.n_columns]
+        return np.concatenate(tiles, axis=1)[:, : span.stop - span.start]
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The given rows, in ascending order, as (columns, rows) on the host."""
-        bounds = np.searchsorted(rows, [span.start for span in self.tiling.spans] + [self.tiling.n_rows])
+        tiling = self.tiling
+        bounds = np.searchsorted(rows, [span.start for span in tiling.spans] + [tiling.n_rows])
         taken = np.empty((self.n_columns, len(rows)))
+        columns = np.arange(self.n_columns)[:, None] * tiling.length
 
         def take_from(turn: int) -> None:
             part = slice(bounds[turn], bounds[turn + 1])
-            if part.start < part.stop:
-                positions = rows[part] - self.tiling.spans[turn].start
-                taken[:, part] = take_along(self.tiles[turn], positions, axis=1)[: self.n_columns]
+            tile, position = np.divmod(rows[part] - tiling.spans[turn].start, tiling.length)
+            taken[:, part] = _take_flat(self.blocks[turn], columns + (tile * tiling.width * tiling.length + position))
 
-        list(parallel_map(take_from, range(len(self.tiles))))
+        list(parallel_map(take_from, np.flatnonzero(np.diff(bounds)).tolist()))
         return taken
 
     def select(self, rows: np.ndarray) -> "TiledMatrix":
@@ -71,28 +99,29 @@ class TiledMatrix:
 
     def transformed(self, shift: np.ndarray, mixing: np.ndarray) -> "TiledMatrix":
         """(rows - shift) @ mixing."""
-        placement, tiles, longest = self.tiling.placement, [], 0.0
-        for turn, (_, block) in enumerate(self.blocks()):
-            tile = aligned_empty((self.tiling.width, self.tiling.length), placement.dtype)
-            mixed = (block.T - shift) @ mixing
-            longest = max(longest, _fill_on_host(tile, mixed, np.zeros(self.n_columns), np.ones(self.n_columns))[0])
-            tiles.append(placement.put(tile, turn))
-        return replace(self, tiles=tiles, longest_row=longest**0.5)
 
-    def unit_row_gram(self, used: np.ndarray) -> np.ndarray:
-        """The cross-products of the `used` rows of [1, X], each scaled to unit length."""
-        tiles = list(zip(self.tiles, self.tiling.cut(used, bool, False), strict=True))
-        return sum_over(_unit_row_gram, tiles)[: self.n_columns + 1, : self.n_columns + 1]
+        def read(span: slice) -> np.ndarray:
+            return (mixing.T @ (self._stretch(span) - shift[:, None])).T
+
+        mixed = self._load_from_host(read, self.tiling, np.zeros(self.n_columns), np.ones(self.n_columns))
+        return replace(mixed, not_finite=self.not_finite)
 
 
-def take_along(array: Any, positions: np.ndarray, axis: int = 0) -> np.ndarray:
-    """`np.take`, which moves only the result when `array` is on an accelerator."""
-    if not is_resident(array):
-        host = np.asarray(array)
-        return host[positions] if axis == 0 else host.take(positions, axis)
+def take_rows(X: Any, rows: np.ndarray) -> np.ndarray:
+    """`X[rows]` on the host. Only those rows move when `X` is on an accelerator."""
+    return _take_resident(X, rows, axis=0) if is_resident(X) else np.asarray(X)[rows]
+
+
+def _take_flat(array: jax.Array, positions: np.ndarray) -> np.ndarray:
+    if is_resident(array):
+        return _take_resident(array, positions.ravel(), axis=None).reshape(positions.shape)
+    return np.asarray(array).take(positions)
+
+
+def _take_resident(array: jax.Array, positions: np.ndarray, axis: int | None) -> np.ndarray:
     padded = np.resize(positions, bucket(len(positions), 256, per_doubling=1))
     with precision_scope():
-        return np.asarray(jnp.take(array, padded, axis)).take(np.arange(len(positions)), axis)
+        return np.asarray(jnp.take(array, padded, axis))[: len(positions)]
 
 
 def times_matrix(left: np.ndarray, X: Any) -> np.ndarray:
@@ -104,38 +133,36 @@ def times_matrix(left: np.ndarray, X: Any) -> np.ndarray:
         return left @ np.asarray(X).T
 
 
-def _fill_on_host(tile: np.ndarray, X: np.ndarray, shift: np.ndarray, factor: np.ndarray) -> tuple[float, Any]:
-    n_rows, n_columns = X.shape
-    tile[n_columns:], tile[:n_columns, n_rows:] = 0, 0
-    filled = tile[:n_columns, :n_rows]
-    with np.errstate(all="ignore"):
-        np.subtract(X.T, shift[:, None], out=filled)
-        filled *= factor[:, None]
-        squares = np.einsum("pn,pn->n", filled, filled)
+@np.errstate(all="ignore")
+def _fill_on_host(block: np.ndarray, X: np.ndarray, shift: np.ndarray, factor: np.ndarray) -> tuple[float, np.ndarray]:
+    (n_rows, n_columns), (_, width, length) = X.shape, block.shape
+    squares = np.empty((-(-n_rows // length), length))
+    step = max(1, _HOT_VALUES // (width * length))
+    # NumPy's loops are twice as fast without broadcasting along the last axis.
+    shifts, factors = (np.repeat(values[:, None], length, axis=1) for values in (shift, factor))
+    for start in range(0, len(squares), step):
+        hot = slice(start, min(start + step, len(squares)))
+        block[hot, n_columns:] = 0
+        # Centring comes before any rounding to float32.
+        tiles = block[hot, :n_columns] if block.dtype == np.float64 else np.empty((hot.stop - start, n_columns, length))
+        write_tiles(tiles, X[hot.start * length : hot.stop * length].T, fill=shift[:, None])
+        tiles -= shifts
+        tiles = np.multiply(tiles, factors, out=block[hot, :n_columns])
+        squares[hot] = np.einsum("tpn,tpn->tn", tiles, tiles)
     finite = np.isfinite(squares)
     if not finite.all():
-        filled[:, ~finite] = squares[~finite] = 0
-    return float(squares.max()), finite
+        tile, position = np.nonzero(~finite)
+        block[tile, :, position] = squares[tile, position] = 0
+    return squares.max(), finite.ravel()
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6))
 def _fill_on_device(
-    X: jax.Array, start: int, shift: jax.Array, factor: jax.Array, size: int, shape: tuple[int, int], dtype: Any
+    X: jax.Array, start: int, shift: jax.Array, factor: jax.Array, size: int, shape: tuple[int, int, int], dtype: Any
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    filled = ((lax.dynamic_slice_in_dim(X, start, size).T - shift[:, None]) * factor[:, None]).astype(dtype)
-    squares = (filled * filled).sum(axis=0)
+    n_tiles, width, length = shape
+    rows = ((lax.dynamic_slice_in_dim(X, start, size) - shift[None]) * factor[None]).astype(dtype)
+    squares = (rows * rows).sum(axis=1)
     finite = jnp.isfinite(squares)
-    tile = jnp.pad(jnp.where(finite[None], filled, 0), [(0, shape[0] - len(filled)), (0, shape[1] - size)])
-    return tile, jnp.where(finite, squares, 0).max(), finite
-
-
-def _false_at(mask: Any) -> np.ndarray:
-    return np.empty(0, int) if mask.all() else np.flatnonzero(~np.asarray(mask))
-
-
-@jax.jit
-def _unit_row_gram(tile: tuple[jax.Array, jax.Array]) -> jax.Array:
-    X, used = tile
-    design = jnp.pad(X.astype(jnp.float64), [(1, 0), (0, 0)], constant_values=1)
-    weights = used / (design * design).sum(axis=0)
-    return jnp.einsum("pn,qn->pq", design * weights[None], design)
+    rows = jnp.pad(jnp.where(finite[:, None], rows, 0), [(0, n_tiles * length - size), (0, width - len(shift))])
+    return rows.reshape(n_tiles, length, width).swapaxes(1, 2), jnp.where(finite, squares, 0).max(), finite

@@ -1,9 +1,10 @@
 """Precision and devices."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,10 +15,19 @@ from jaxglm.errors import DataError, check_choice
 Device = Any
 DeviceSpec = str | Device | Sequence[Device] | None
 
+# Each core already has a call of its own, so splitting loops over threads only adds waiting.
+_COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
+
 
 def precision_scope() -> AbstractContextManager[Any]:
     """Allow float64 in this thread only, whatever the caller's setting."""
     return jax.enable_x64(True)
+
+
+@lru_cache(256)
+def compiled(function: Callable[..., Any], *constants: Hashable) -> Callable[..., Any]:
+    """`function` under `jit`, with its first arguments fixed."""
+    return jax.jit(partial(function, *constants), compiler_options=_COMPILER_OPTIONS)
 
 
 def is_resident(array: object) -> bool:
@@ -57,7 +67,7 @@ class Placement:
     def working_bytes(self) -> int:
         """What one call of a compiled function may use for intermediate results."""
         if self.on_cpu:
-            return 12 * 2**20  # larger ones leave the cache, and from 32 MiB are paged in afresh on each call
+            return 2**20  # about a core's own cache
         memory = self.devices[0].memory_stats() or {}
         return min(memory.get("bytes_limit", 2**33) // 16, 2**31)
 

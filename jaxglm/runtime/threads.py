@@ -4,8 +4,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from contextlib import ContextDecorator
+from functools import cache, cached_property
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from jaxglm.runtime.placement import cpu_count, precision_scope
 
@@ -18,6 +21,32 @@ _THREAD_NAME = "jaxglm"
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cpu_count(), _THREAD_NAME)
+
+
+class _SerialBlas(ContextDecorator):
+    """Keeps BLAS to one thread. Its idle threads spin for a while after each call, and take the cores from ours."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @cached_property
+    def _controller(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limiter = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limiter.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

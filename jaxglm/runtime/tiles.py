@@ -1,4 +1,9 @@
-"""Rows cut into tiles of a few fixed shapes, so that new data seldom compile anything."""
+"""Rows cut into tiles of a few fixed shapes, so that new data seldom compile anything.
+
+A tile is small enough that its intermediate results stay in the cache. One compiled call loops over
+a block of them, which spreads the cost of the call. The number of tiles in use is an argument of
+the call, so the spare ones in a block are never read.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,17 +14,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxglm.runtime.placement import Placement
+from jaxglm.runtime.placement import Placement, cpu_count
 from jaxglm.runtime.threads import parallel_map
 
-SMALL_TILE = 1024
-_SMALL_TABLE = 8 * SMALL_TILE
-_CPU_TILE = 16384
+_TILE = 1024
+_SMALL_TABLE = 4 * _TILE
+_MOST_TILES = 32
+_BLOCK_VALUES = 2**22
+_LONGEST_GPU_TILE = 2**20
 
 
 def bucket(size: int, step: int, per_doubling: int = 4) -> int:
     """Round up to a multiple of `step`, on a ladder with `per_doubling` rungs from each power of two to the next."""
-    step = max(step, 2 ** int(math.log2(max(size, 1))) // per_doubling)
+    step = max(step, power_of_two_below(size) // per_doubling)
     return max(1, -(-size // step)) * step
 
 
@@ -35,11 +42,30 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[skip : skip + n_bytes].view(dtype).reshape(shape)
 
 
+def write_tiles(tiles: np.ndarray, values: np.ndarray, fill: Any = 0) -> None:
+    """Write `values` of shape (..., rows) into `tiles` of shape (tiles, ..., length), which they just reach."""
+    length, n_rows = tiles.shape[-1], values.shape[-1]
+    whole, rest = divmod(n_rows, length)
+    tiles[:whole] = np.moveaxis(values[..., : whole * length].reshape(*values.shape[:-1], whole, length), -2, 0)
+    if rest:
+        tiles[whole, ..., :rest], tiles[whole, ..., rest:] = values[..., whole * length :], fill
+
+
+def tile_length(n_rows: int, width: int, values_per_row: int, placement: Placement) -> int:
+    affordable = power_of_two_below(placement.working_bytes() / placement.dtype.itemsize / values_per_row)
+    wanted = _TILE
+    if not placement.on_cpu and n_rows > _SMALL_TABLE:
+        wanted = min(4 ** math.ceil(math.log(n_rows, 4)), _LONGEST_GPU_TILE)
+    # Each tile adds to a (width, width) matrix, which must stay small beside the tile itself.
+    return min(wanted, max(affordable, 16, 8 * power_of_two_below(width)))
+
+
 @dataclass(frozen=True)
 class Tiling:
-    """How `n_rows` rows are cut into tiles of shape (width, length)."""
+    """How `n_rows` rows are cut into blocks of shape (tiles_per_block, width, length)."""
 
     n_rows: int
+    tiles_per_block: int
     width: int
     length: int
     placement: Placement
@@ -49,62 +75,81 @@ class Tiling:
         """`values_per_row(width)` is the working memory that a row needs."""
         small = n_rows <= _SMALL_TABLE
         width = bucket(n_columns, 8 if small else 4)
-        affordable = power_of_two_below(placement.working_bytes() / placement.dtype.itemsize / values_per_row(width))
-        if small:
-            wanted = SMALL_TILE
-        else:
-            wanted = _CPU_TILE if placement.on_cpu else min(4 ** math.ceil(math.log(n_rows, 4)), 2**20)
-        # Each tile returns a (width, width) matrix, which must stay small beside the tile itself.
-        shortest = max(16, min(2 * power_of_two_below(2 * width), wanted))
-        return cls(n_rows, width, min(wanted, max(affordable, shortest)), placement)
+        length = tile_length(n_rows, width, values_per_row(width), placement)
+        tiles = min(power_of_two_below(_BLOCK_VALUES / length / values_per_row(width)), _MOST_TILES)
+        return cls(n_rows, tiles if placement.on_cpu and not small else 1, width, length, placement)
+
+    @cached_property
+    def blocks(self) -> list[range]:
+        """The tiles in use in each block. The cores get equal shares."""
+        n_tiles = -(-self.n_rows // self.length)
+        n_blocks = min(-(-n_tiles // (self.tiles_per_block * cpu_count())) * cpu_count(), n_tiles)
+        return [range(n_tiles * turn // n_blocks, n_tiles * (turn + 1) // n_blocks) for turn in range(n_blocks)]
 
     @cached_property
     def spans(self) -> list[slice]:
-        return [slice(start, min(start + self.length, self.n_rows)) for start in range(0, self.n_rows, self.length)]
+        """The rows of each block."""
+        return [slice(tiles.start * self.length, min(tiles.stop * self.length, self.n_rows)) for tiles in self.blocks]
 
-    def cut(self, values: Any, dtype: Any, fill: Any = 0) -> list[jax.Array]:
-        """Tiles of an array whose last axis is the rows, or of a constant. Padding rows hold `fill`."""
-        values = np.asarray(values)
-        tiles: list[jax.Array] = []
-        constant: dict[tuple[object, int], jax.Array] = {}
-        for turn, span in enumerate(self.spans):
-            used = span.stop - span.start
-            key = (self.placement.device(turn), used)
-            if values.ndim or key not in constant:
-                part = values[..., span] if values.ndim else np.broadcast_to(values, used)
-                constant[key] = self.placement.put(_padded(part, self.length, dtype, fill), turn)
-            tiles.append(constant[key])
-        return tiles
+    def allocate(self, inner: tuple[int, ...], dtype: Any) -> Callable[[int], np.ndarray]:
+        """Host memory for each block, of shape (tiles_per_block, *inner, length)."""
+        if not self.placement.on_cpu:
+            return lambda _: np.empty((self.tiles_per_block, *inner, self.length), dtype)
+        # One allocation gets huge pages. A block's spare tiles are the next block's first ones.
+        arena = aligned_empty((self.blocks[-1].start + self.tiles_per_block, *inner, self.length), dtype)
+        return lambda turn: arena[self.blocks[turn].start :][: self.tiles_per_block]
+
+    def cut(self, values: np.ndarray, dtype: Any, fill: Any = 0) -> list[jax.Array]:
+        """Blocks of an array whose last axis is the rows. Padding rows hold `fill`."""
+        memory = self.allocate(values.shape[:-1], dtype)
+        blocks = [memory(turn) for turn in range(len(self.blocks))]
+        for block, span in zip(blocks, self.spans, strict=True):
+            write_tiles(block, values[..., span], fill)
+        return [self.placement.put(block, turn) for turn, block in enumerate(blocks)]
+
+    def constant(self, value: float) -> list[jax.Array]:
+        """Like `cut` of one number. All but the last block share their memory."""
+
+        def filled(n_rows: int, turn: int) -> jax.Array:
+            block = aligned_empty((self.tiles_per_block, self.length), self.placement.dtype)
+            write_tiles(block, np.broadcast_to(value, n_rows))
+            return self.placement.put(block, turn)
+
+        last = len(self.blocks) - 1
+        whole = [
+            filled(self.tiles_per_block * self.length, turn) for turn in range(min(len(self.placement.devices), last))
+        ]
+        return [*(whole[turn % len(whole)] for turn in range(last)), filled(self.n_rows - self.spans[-1].start, last)]
+
+    def sum(self, kernel: Callable[..., Any], blocks: Sequence[Any], *arguments: Any) -> Any:
+        """The float64 sum of `kernel(block, tiles in use, *arguments)`, an array or a record of arrays."""
+
+        def on_host(turn: int) -> tuple[list[np.ndarray], Any]:
+            leaves, structure = jax.tree.flatten(kernel(blocks[turn], len(self.blocks[turn]), *arguments))
+            return [np.asarray(leaf) for leaf in leaves], structure
+
+        results = parallel_map(on_host, range(len(blocks)))
+        first, structure = next(results)
+        totals = [leaf.astype(np.float64) for leaf in first]
+        for leaves, _ in results:
+            for total, leaf in zip(totals, leaves, strict=True):
+                total += leaf
+        return jax.tree.unflatten(structure, totals)
 
 
-def sum_over(kernel: Callable[..., Any], tiles: Sequence[Any], *arguments: Any) -> Any:
-    """The float64 sum of `kernel(*arguments, tile)`, which returns an array or a record of arrays."""
+def map_rows(kernel: Callable[..., Any], values_per_row: int, placement: Placement, *per_row: Any) -> np.ndarray:
+    """`kernel` over stretches of host arrays whose last axis is the rows, joined again on the host."""
+    n_rows = per_row[0].shape[-1]
+    length = tile_length(n_rows, 1, values_per_row, placement)
+    length *= 8 if placement.on_cpu and n_rows > 16 * length else 1
 
-    def on_host(tile: Any) -> tuple[list[np.ndarray], Any]:
-        leaves, structure = jax.tree.flatten(kernel(*arguments, tile))
-        return [np.asarray(leaf) for leaf in leaves], structure
+    def padded(values: np.ndarray) -> np.ndarray:
+        tile = aligned_empty((1, *values.shape[:-1], length), values.dtype)
+        write_tiles(tile, values, fill=1)
+        return tile[0]
 
-    results = parallel_map(on_host, tiles)
-    first, structure = next(results)
-    totals = [leaf.astype(np.float64) for leaf in first]
-    for leaves, _ in results:
-        for total, leaf in zip(totals, leaves, strict=True):
-            total += leaf
-    return jax.tree.unflatten(structure, totals)
+    def run(start: int) -> np.ndarray:
+        tile = jax.tree.map(lambda values: padded(values[..., start : start + length]), per_row)
+        return np.asarray(kernel(*placement.put(tile, start // length)))[..., : n_rows - start]
 
-
-def map_rows(kernel: Callable[..., Any], tiling: Tiling, *per_row: Any) -> np.ndarray:
-    """`kernel` over tiles of host arrays whose last axis is the rows, joined again on the host."""
-
-    def run(turn: int) -> np.ndarray:
-        span = tiling.spans[turn]
-        tile = jax.tree.map(lambda values: _padded(values[..., span], tiling.length, values.dtype, 1), per_row)
-        return np.asarray(kernel(*tiling.placement.put(tile, turn)))[..., : span.stop - span.start]
-
-    return np.concatenate(list(parallel_map(run, range(len(tiling.spans)))), axis=-1)
-
-
-def _padded(values: np.ndarray, length: int, dtype: Any, fill: Any) -> np.ndarray:
-    tile = aligned_empty((*values.shape[:-1], length), dtype)
-    tile[..., : values.shape[-1]], tile[..., values.shape[-1] :] = values, fill
-    return tile
+    return np.concatenate(list(parallel_map(run, range(0, n_rows, length))), axis=-1)

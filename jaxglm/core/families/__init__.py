@@ -8,7 +8,16 @@ from jaxglm.core.families.continuation_ratio import ContinuationRatio
 from jaxglm.core.families.cumulative import Cumulative
 from jaxglm.errors import DataError, check_choice
 
-__all__ = ["AdjacentCategory", "Bernoulli", "Categorical", "ContinuationRatio", "Cumulative", "Family", "Predictors", "as_family"]
+__all__ = [
+    "AdjacentCategory",
+    "Bernoulli",
+    "Categorical",
+    "ContinuationRatio",
+    "Cumulative",
+    "Family",
+    "Predictors",
+    "as_family",
+]
 
 _BY_NAME: dict[str, Family] = {
     "bernoulli": Bernoulli(),

@@ -1,0 +1,97 @@
+# Times one R peer: Rscript peers.R FOLDER PEER SHAPE MEMBERS. It reports as measure.py does.
+arguments <- commandArgs(TRUE)
+folder <- arguments[1]
+members <- as.integer(arguments[4])
+shapes <- jsonlite::fromJSON(file.path(folder, "shapes.json"))
+
+# The files are in row-major order, so a matrix arrives transposed.
+read <- function(name) {
+  shape <- shapes[[name]]
+  values <- readBin(file.path(folder, paste0(name, ".bin")), "double", prod(shape))
+  if (length(shape) == 2) matrix(values, shape[2]) else values
+}
+
+with_errors <- function(coef, information) list(coef, sqrt(diag(solve(information))))
+vgam <- function(family) function(X, y, ...) {
+  fit <- VGAM::vglm(ordered(y) ~ X, family)
+  list(VGAM::coef(fit) * rep(c(1, -1), c(max(y), ncol(X))), sqrt(diag(VGAM::vcov(fit))))
+}
+rms_peer <- function(fitter) function(X, y, weights = NULL, start = NULL, errors = TRUE) {
+  signs <- rep(c(-1, 1), c(max(y), ncol(X)))
+  fit <- if (is.null(start)) fitter(X, y, compstats = FALSE) else
+    fitter(X, y, weights = weights, initial = start * signs, compstats = FALSE)
+  se <- if (errors) sqrt(Matrix::diag(rms::infoMxop(fit$info.matrix, invert = TRUE)))
+  list(fit$coefficients * signs, se)
+}
+
+# Each gives coefficients and standard errors in jaxglm's order and signs.
+peer <- switch(arguments[2],
+  lrm.fit = rms_peer(rms::lrm.fit),
+  orm.fit = rms_peer(rms::orm.fit),
+  clm.fit = function(X, y, weights = rep(1, length(y)), start = NULL, ...) {
+    given <- list(factor(y), cbind("(Intercept)" = 1, X), weights = weights, control = list(convergence = "silent"))
+    fit <- do.call(ordinal::clm.fit, given)
+    with_errors(fit$coefficients, fit$Hessian)
+  },
+  fastglm = local({
+    family <- binomial()
+    function(X, y, ...) {
+      fit <- fastglm::fastglmPure(cbind(1, X), y, family, method = 2L)
+      list(fit$coefficients, fit$se)
+    }
+  }),
+  acat = vgam(VGAM::acat(reverse = TRUE, parallel = TRUE)),
+  sratio = vgam(VGAM::sratio(parallel = TRUE))
+)
+
+X <- t(read("X"))
+colnames(X) <- paste0("x", seq_len(ncol(X)))
+y <- if (!is.null(shapes$y)) read("y")
+member <- switch(arguments[3],
+  single = function(i) peer(X, y),
+  bootstrap = local({
+    weights <- read("weights")
+    start <- peer(X, y)[[1]]
+    function(i) {
+      drawn <- which(weights[, i] > 0)
+      list(peer(X[drawn, ], y[drawn], weights[drawn, i], start, errors = FALSE)[[1]], NULL)
+    }
+  }),
+  groups = local({
+    ends <- cumsum(read("sizes"))
+    function(i) {
+      rows <- (c(0, ends)[i] + 1):ends[i]
+      peer(X[rows, ], y[rows])
+    }
+  }),
+  outcomes = local({
+    Y <- read("Y")
+    function(i) peer(X, Y[, i])
+  }),
+  scan = local({
+    G <- read("G")
+    start <- c(peer(X, y)[[1]], 0)
+    function(i) lapply(peer(cbind(X, g = G[, i]), y, rep(1, length(y)), start), tail, 1)
+  })
+)
+
+call <- function() {
+  if (members == 1) list(member(1)) else parallel::mclapply(seq_len(members), member, mc.cores = parallel::detectCores())
+}
+kilobytes <- function(field) {
+  if (!file.exists("/proc/self/status")) return(NA)
+  as.numeric(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE)))
+}
+seconds <- function(work) system.time(work, gcFirst = FALSE)[["elapsed"]]
+
+first <- seconds({ member(1); if (members > 1) call() })
+invisible(gc())
+if (file.exists("/proc/self/clear_refs")) cat("5", file = "/proc/self/clear_refs")
+before <- kilobytes("VmRSS")
+times <- replicate(3, seconds(found <<- call()))
+stack <- function(part) if (!is.null(found[[1]][[part]])) unname(do.call(rbind, lapply(found, `[[`, part)))
+report <- list(
+  first = first, seconds = median(times), extra_bytes = if (members == 1) 1024 * (kilobytes("VmHWM") - before),
+  coef = stack(1), se = stack(2)
+)
+jsonlite::write_json(report, file.path(folder, "report.json"), auto_unbox = TRUE, digits = NA, null = "null", na = "null")

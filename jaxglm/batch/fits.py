@@ -1,0 +1,133 @@
+"""`Fits`: the result of fitting one model to many groups, outcomes or data sets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.batch.results import OK, SEPARATION, Results
+from jaxglm.core.families import Family
+from jaxglm.design.response import TooFewLevels
+from jaxglm.errors import DataError, nearest
+from jaxglm.model.estimate import estimate
+from jaxglm.model.model import Model
+from jaxglm.model.options import Options
+from jaxglm.model.prediction import Kind, check_kind
+from jaxglm.model.result import Fit, wald_table
+from jaxglm.runtime.threads import serial_blas
+
+
+class Members(Protocol):
+    """What differs between the shapes of batch."""
+
+    @property
+    def family(self) -> Family: ...
+    @property
+    def options(self) -> Options: ...
+    def model(self, number: int) -> Model: ...
+    def predict(self, fits: "Fits", data: Any, kind: Kind, offset: Any) -> Any: ...
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fits:
+    """A row for each member, in order. What a member's rows cannot identify is NaN."""
+
+    _members: Members
+    _keys: pd.Index
+    _results: Results
+    _nobs: np.ndarray
+
+    @property
+    def family(self) -> Family:
+        return self._members.family
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        return pd.DataFrame(self._results.coef, self.keys(), self._results.names.copy(), copy=True)
+
+    @property
+    def se(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            np.sqrt(np.diagonal(self._results.cov, axis1=1, axis2=2)), self.keys(), self._results.names.copy()
+        )
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance matrices, one under another: `cov.loc[key]` is that of one member."""
+        names = self._results.names
+        return pd.DataFrame(self._results.cov.reshape(-1, len(names)), self._long_index(), names.copy(), copy=True)
+
+    @property
+    def loglik(self) -> pd.Series:
+        return pd.Series(self._results.loglik, self.keys(), name="loglik", copy=True)
+
+    @property
+    def nobs(self) -> pd.Series:
+        return pd.Series(self._nobs, self.keys(), name="nobs", copy=True)
+
+    @property
+    def status(self) -> pd.Series:
+        """`"ok"`, `"separation"`, `"not_converged"` or `"too_few"`."""
+        return self._results.status(self.keys())
+
+    def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+        """As `Fit.tidy`, indexed by member and coefficient."""
+        return wald_table(
+            self._results.coef.ravel(), self.se.to_numpy().ravel(), self._long_index(), level, exponentiate
+        )
+
+    @serial_blas
+    def predict(self, data: Any = None, kind: Kind = "response", *, offset: Any = None) -> Any:
+        """As `Fit.predict`. A member that failed gives NaN.
+
+        Groups predict each row of `data` by the model of its group. Outcomes give the columns of every outcome.
+        A stack takes an array of (members, rows, columns), and gives rows indexed by member and row.
+        """
+        check_kind(self.family, kind)
+        return self._members.predict(self, data, kind, offset)
+
+    def keys(self) -> pd.Index:
+        return self._keys.copy()
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys)
+
+    def __getitem__(self, key: Any) -> Fit:
+        """One member as a full `Fit`, which is fitted on demand. A member that failed raises the reason."""
+        number = self._keys.get_loc(key) if key in self._keys else None
+        if not isinstance(number, int | np.integer):
+            raise KeyError(f"There is no member {key!r}. {nearest(key, self._keys[:1000])}")
+        return self._fit(int(number))
+
+    @serial_blas
+    def _fit(self, number: int) -> Fit:
+        options = self._members.options
+        try:
+            model = self._members.model(number)
+        except TooFewLevels as error:
+            raise DataError(f"The member {self._keys[number]!r} has no fit. {error}") from None
+        fit = Fit(model, estimate(model.problem, None, options.tol, options.max_iter))
+        if not np.isclose(
+            fit.loglik,
+            self._results.loglik[number],
+            rtol=np.finfo(model.problem.dtype).eps ** 0.5,
+            atol=options.tol or 1e-6,
+        ):
+            raise DataError(f"The data of the member {self._keys[number]!r} have changed since it was fitted.")
+        return fit
+
+    def _has_fit(self) -> np.ndarray:
+        return np.isin(self._results.codes, (OK, SEPARATION))
+
+    def _long_index(self) -> pd.MultiIndex:
+        keys, names = self._keys.repeat(len(self._results.names)), self._results.names
+        levels = [keys.get_level_values(level) for level in range(keys.nlevels)]
+        return pd.MultiIndex.from_arrays([*levels, np.tile(names, len(self))], names=[*keys.names, "term"])
+
+    def __repr__(self) -> str:
+        return f"<Fits: {self.family}; {len(self):,} members, {np.count_nonzero(self._results.codes != OK):,} not ok>"

@@ -1,0 +1,140 @@
+"""Members that each own some rows of one design: groups, and the data sets of a stack."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from jaxglm.batch import driver
+from jaxglm.batch.member import member_model
+from jaxglm.batch.results import TOO_FEW, Results
+from jaxglm.core.families import Family
+from jaxglm.core.layout import Layout
+from jaxglm.design.design import Design
+from jaxglm.design.response import Response
+from jaxglm.model.model import Model, coefficient_names, reported_part
+from jaxglm.model.options import Options
+from jaxglm.runtime.chunks import Shape
+from jaxglm.runtime.placement import Placement
+
+# On a CPU, larger members are quicker as single fits, which spread their rows over the cores.
+_MOST_CPU_ROWS = 2**14
+# Padding this many rows takes about as long as a member or two fitted singly, and far less than compiling.
+_CHEAP_PADDING = 2**18
+# A further number of levels means a further program, which must pay for its compilation.
+_LEAST_WITH_FEWER_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Partition:
+    design: Design
+    response: Response
+    X: np.ndarray  # on the user's scale
+    member_of: np.ndarray  # for each row of the design
+    n_members: int
+    family: Family
+    options: Options
+    aliased: np.ndarray
+
+    @cached_property
+    def _weights(self) -> np.ndarray | None:
+        return self.design.row_weights()
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """The rows used, member by member."""
+        rows = np.arange(len(self.X)) if self._weights is None else np.flatnonzero(self._weights)
+        members = self.member_of[rows]
+        in_order = (members[1:] >= members[:-1]).all()
+        return rows if in_order else rows[np.argsort(members.astype(np.min_scalar_type(self.n_members)), kind="stable")]
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        """The weight of each level, as (members, levels)."""
+        n_levels = len(self.response.levels)
+        cells = self.member_of * n_levels + self.response.y
+        return np.bincount(cells, self._weights, self.n_members * n_levels).reshape(-1, n_levels).astype(np.float64)
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.searchsorted(self.member_of[self._order], np.arange(self.n_members + 1))
+
+    @property
+    def nobs(self) -> np.ndarray:
+        return self._counts.sum(axis=1)
+
+    def model(self, number: int, table_rows: np.ndarray | None = None) -> Model:
+        rows = self._order[self._bounds[number] : self._bounds[number + 1]]
+        weights = self.design.selection.weights
+        if table_rows is None:
+            source = self.design.selection.source
+            table_rows = np.unique(rows if source is None else source[rows])
+        design = self.design.subset(rows, None if weights is None else weights[rows], table_rows)
+        outcome, reference = self.response.outcome(self.response.y[rows]), self.response.reference_for(self.family)
+        return member_model(design, outcome, self.X[rows], self.family, self.options, self.aliased, reference)
+
+    def fit(self, results: Results, first: int = 0) -> None:
+        """Member 0 is number `first` among the `results`."""
+        placement = Placement.choose(self.options.dtype, self.options.devices)
+        present, sizes = self._counts > 0, np.diff(self._bounds)
+        n_present = present.sum(axis=1)
+        results.mark(first + np.flatnonzero(n_present < 2), TOO_FEW)
+        suitable = (n_present >= 2) & (present[:, 0] | (not self.family.slopes_per_level))
+        if self.family.needs_every_level:
+            suitable &= np.count_nonzero(np.diff(present, axis=1, prepend=False, append=False), axis=1) == 2
+        if placement.on_cpu:
+            suitable &= sizes <= _MOST_CPU_ROWS
+        for n_levels in np.unique(n_present[suitable]).tolist():
+            members = np.flatnonzero(suitable & (n_present == n_levels))
+            if n_levels == present.shape[1] or len(members) >= _LEAST_WITH_FEWER_LEVELS:
+                for bucket in _by_size(members, sizes):
+                    self._fit_bucket(results, first, bucket, Layout(self.family, n_levels), placement)
+        results.settle(lambda number: self.model(number - first), self.options, first + np.arange(self.n_members))
+
+    def _fit_bucket(
+        self, results: Results, first: int, members: np.ndarray, layout: Layout, placement: Placement
+    ) -> None:
+        longest = int(np.diff(self._bounds)[members].max())
+        shape = driver.plan_shape(layout, longest, self.X.shape[1], len(members), placement)
+        free = layout.per_parameter(self.design.intercept, ~self.aliased)
+        fields = partial(self._fields, shape, self.design.row_offsets(), layout.n_levels < len(self.response.levels))
+        part, levels = reported_part(layout, self.design), np.array(self.response.model_levels)
+        for numbers, solved in driver.Batch(layout, shape, {}, fields, free, self.options).solve(members):
+            present = self._counts[numbers] > 0
+            for pattern in present[:1] if present.all() else np.unique(present, axis=0):
+                alike = (present == pattern).all(axis=1)
+                names = coefficient_names(self.family, levels[pattern].tolist(), self.design)
+                params, cov = solved.params[alike, part], solved.cov[alike, part, part]
+                results.keep(first + numbers[alike], names, params, cov, solved.loglik[alike])
+
+    def _fields(self, shape: Shape, offsets: np.ndarray | None, recode: bool, numbers: np.ndarray) -> dict[str, Any]:
+        """Padding repeats a member's last row, at weight zero."""
+        positions = self._bounds[numbers, None] + np.arange(shape.n_rows)
+        ends = self._bounds[numbers + 1, None]
+        rows, real = self._order[np.minimum(positions, ends - 1)], positions < ends
+        y = self.response.y[rows]
+        if recode:
+            y = np.take_along_axis((self._counts[numbers] > 0).cumsum(axis=1) - 1, y, axis=1)
+        X = self.X.T.take(rows, axis=1).swapaxes(0, 1) if self.X.flags.f_contiguous else self.X[rows].swapaxes(1, 2)
+        return {
+            "X": shape.matrices(X),
+            "y": shape.vectors(y, np.int32),
+            "weights": shape.vectors(real if self._weights is None else real * self._weights[rows]),
+            "offset": shape.vectors(np.zeros(rows.shape) if offsets is None else offsets[rows]),
+        }
+
+
+def _by_size(members: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
+    """Buckets of members of similar size, so that a huge one does not pad the rest."""
+    members = members[np.argsort(-sizes[members], kind="stable")]
+    while len(members):
+        padding = sizes[members[0]] - sizes[members]
+        # A bucket takes all down to a third of its longest, and any more whose padding is cheap.
+        taken = max(
+            np.count_nonzero(3 * sizes[members] >= sizes[members[0]]),
+            np.count_nonzero(padding.cumsum() <= _CHEAP_PADDING),
+        )
+        yield np.sort(members[:taken])
+        members = members[taken:]

@@ -1,0 +1,181 @@
+"""`Bootstrap`: the replicates, and the intervals that they give."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.batch.resampling import Scheme
+from jaxglm.batch.results import OK, Results
+from jaxglm.errors import DataError, check_choice
+from jaxglm.model.influence import row_influence
+from jaxglm.model.options import check_level
+from jaxglm.model.result import Fit
+from jaxglm.runtime.placement import precision_scope
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """A scheme, with the design's `rows` that the batch holds and their level codes."""
+
+    kind: str
+    scheme: Scheme
+    rows: np.ndarray
+    y: np.ndarray
+
+    def replicate(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and level codes of the `rows`."""
+        drawn = self.scheme.draw(np.array([number]))
+        flat = {name: np.asarray(values).ravel()[: len(self.rows)] for name, values in drawn.items()}
+        return flat.get("weights", np.ones(len(self.rows))).astype(np.float64), flat.get("y", self.y)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap:
+    """The replicates of a bootstrap. None is ever dropped, which would narrow the intervals."""
+
+    _fit: Fit
+    _resampler: Resampler
+    _results: Results
+    _statistic: Callable[[Any], Any] | None
+
+    @cached_property
+    def _samples(self) -> pd.DataFrame:
+        coef = pd.DataFrame(
+            self._results.coef, pd.RangeIndex(len(self._results.coef), name="replicate"), self._results.names
+        )
+        return coef if self._statistic is None else apply_statistic(self._statistic, coef)
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """A row for each replicate. Values that diverge are infinite, and those that it cannot identify are NaN."""
+        return self._samples.copy()
+
+    @property
+    def estimate(self) -> pd.Series:
+        """The values at the original fit."""
+        coef = self._fit.coef
+        return coef if self._statistic is None else apply_statistic(self._statistic, coef.to_frame().T).iloc[0]
+
+    @property
+    def se(self) -> pd.Series:
+        """The standard deviation of each column of `samples`, or NaN if any of its values is not finite."""
+        samples = self._samples
+        return samples.where(np.isfinite(samples)).std(skipna=False).rename("std_error")
+
+    @property
+    def status(self) -> pd.Series:
+        """`"ok"`, `"separation"`, `"not_converged"`, or `"too_few"` where a replicate lost a level."""
+        return self._results.status(self._samples.index)
+
+    @property
+    def n_failed(self) -> int:
+        """The number of replicates that are not ok."""
+        return int(np.count_nonzero(self._results.codes != OK))
+
+    @property
+    def kind(self) -> str:
+        return self._resampler.kind
+
+    @property
+    def seed(self) -> int:
+        return self._resampler.scheme.seed
+
+    def weights(self, i: int) -> Any:
+        """The weight that replicate `i` gives each row of the fitted table, which includes its frequency.
+
+        For a table of counts, and for the parametric bootstrap, a DataFrame of counts with a column for each level.
+        """
+        if not isinstance(i, numbers.Integral) or not 0 <= i < len(self._results.codes):
+            raise DataError(f"There is no replicate {i!r}; they are numbered 0 to {len(self._results.codes) - 1}.")
+        model = self._fit._model
+        selection, response = model.design.selection, model.response
+        weights, y = self._resampler.replicate(i)
+        cells = np.zeros((len(selection.index), len(response.levels)))
+        table_rows = selection.of_design(np.arange(len(selection.index)))[self._resampler.rows]
+        np.add.at(cells, (table_rows, np.array(response.model_order)[y]), weights)
+        if selection.count_column is None and self.kind != "parametric":
+            return pd.Series(cells.sum(axis=1), selection.index, name="weight")
+        return pd.DataFrame(cells, selection.index, pd.Index(response.levels))
+
+    def confint(
+        self, level: float = 0.95, method: Literal["percentile", "basic", "bca"] = "percentile"
+    ) -> pd.DataFrame:
+        """`conf_low` and `conf_high` for each column of `samples`. A NaN replicate counts against each limit.
+
+        The acceleration of `"bca"` comes from each unit's influence on the fit, so it needs no refits.
+        """
+        check_level(level)
+        check_choice("method", method, ("percentile", "basic", "bca"))
+        samples, estimate = self._samples.to_numpy(), self.estimate.to_numpy()
+        tails = np.outer([(1 - level) / 2, (1 + level) / 2], np.ones(len(estimate)))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            tails = self._corrected(tails, samples, estimate) if method == "bca" else tails
+            low, high = _quantile(samples, tails[0], -np.inf), _quantile(samples, tails[1], np.inf)
+            if method == "basic":
+                low, high = np.where(np.isfinite(estimate), 2 * estimate - [high, low], np.nan)
+        return pd.DataFrame({"conf_low": low, "conf_high": high}, self._samples.columns)
+
+    def _corrected(self, tails: np.ndarray, samples: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+        """Efron's bias-corrected and accelerated tail probabilities."""
+        fit = self._fit
+        if not fit.converged:
+            raise DataError("BCa intervals need a finite estimate, and this fit is separated. Use method='percentile'.")
+        influence = row_influence(fit._model, fit._estimate)
+        if self._statistic is not None:
+            with precision_scope():
+                flat = jax.jacfwd(lambda coef: _flattened(self._statistic(coef))[0])(
+                    jnp.asarray(fit.coef.fillna(0).to_numpy())
+                )  # pyright: ignore[reportOptionalCall]
+            influence = influence @ np.asarray(flat).T
+        influence, counts = self._resampler.scheme.units(influence)
+        spread = counts @ influence**2
+        acceleration = np.where(spread > 0, counts @ influence**3 / (6 * spread**1.5), 0)
+        # Ties count by halves, and NaN replicates on whichever side widens the interval.
+        tied = np.isclose(samples, estimate, rtol=1e-7, atol=1e-10)
+        below = ((samples < estimate) & ~tied).mean(axis=0) + tied.mean(axis=0) / 2
+        bias = special.ndtri([below, below + np.isnan(samples).mean(axis=0)])
+        z = bias + special.ndtri(tails)
+        return special.ndtr(bias + z / np.maximum(1 - acceleration * z, 0))
+
+    def __repr__(self) -> str:
+        return f"<Bootstrap ({self.kind}): {len(self._results.codes):,} replicates, {self.n_failed:,} not ok>"
+
+
+def apply_statistic(statistic: Callable[[Any], Any], coef: pd.DataFrame) -> pd.DataFrame:
+    """`statistic` of each row of coefficients. It is NaN where they all are."""
+    try:
+        with precision_scope():
+            names = _flattened(statistic(jnp.asarray(coef.to_numpy()[0])))[1]
+            values = np.array(jax.vmap(lambda row: _flattened(statistic(row))[0])(jnp.asarray(coef.to_numpy())))
+    except (TypeError, IndexError) as error:
+        raise DataError(
+            f"statistic must be a JAX function of an array of {coef.shape[1]} coefficients: {error}"
+        ) from error
+    values[coef.isna().all(axis=1).to_numpy()] = np.nan
+    return pd.DataFrame(values, coef.index, pd.Index(names))
+
+
+def _flattened(value: Any) -> tuple[jax.Array, list[str]]:
+    parts = value if isinstance(value, Mapping) else {"statistic": value}
+    arrays = {str(name): jnp.asarray(part, float) for name, part in parts.items()}
+    names = [f"{name}[{i}]" if array.ndim else name for name, array in arrays.items() for i in range(array.size)]
+    return jnp.concatenate([array.ravel() for array in arrays.values()]), names
+
+
+def _quantile(samples: np.ndarray, probability: np.ndarray, nan_as: float) -> np.ndarray:
+    """NumPy's default quantile of each column, extended to infinite values."""
+    ordered = np.sort(np.where(np.isnan(samples), nan_as, samples), axis=0)
+    position = np.nan_to_num(probability) * (len(ordered) - 1)
+    columns = np.arange(ordered.shape[1])
+    below, above = ordered[np.floor(position).astype(int), columns], ordered[np.ceil(position).astype(int), columns]
+    between = below + position % 1 * (above - below)
+    quantile = np.where(np.isfinite(between), between, below if nan_as < 0 else above)
+    return np.where(np.isnan(samples).all(axis=0) | np.isnan(probability), np.nan, quantile)

@@ -1,0 +1,57 @@
+"""Sums over rows, each in the form that XLA runs fastest."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxglm.core.layout import FEW_LEVELS, Rows, contract
+
+
+def times_columns(values: Array, rows: Rows) -> Array:
+    """From (quantities, rows) to (quantities, columns)."""
+    # XLA's fast matrix-vector kernel wants the matrix on the left.
+    single = len(values) == 1
+    result = contract("pn,n->p", rows.X, values[0])[None] if single else contract("kn,pn->kp", values, rows.X)
+    if rows.added is None:
+        return result
+    return jnp.concatenate([result, (values * rows.added).sum(axis=1, keepdims=True)], axis=1)
+
+
+def grams(weights: Array, rows: Rows, sharing: int = 1) -> Array:
+    """X diag(w) X' for each w of `weights`, as (quantities, columns, columns)."""
+    X = rows.X
+
+    def gram(weights: Array) -> Array:
+        return contract("pn,qn->pq", X * weights[None], X)
+
+    if len(weights) * sharing > 1 and pairs_columns(len(weights) * sharing, len(X)):
+        (left, right), slot = pairs(len(X))
+        result = contract("kn,pn->kp", weights, X[left] * X[right])[:, slot]
+    else:
+        result = gram(weights[0])[None] if len(weights) == 1 else lax.map(gram, weights)
+    if rows.added is None:
+        return result
+    edge = times_columns(weights * rows.added, rows)
+    return jnp.concatenate([jnp.concatenate([result, edge[:, :-1, None]], axis=2), edge[:, None]], axis=1)
+
+
+def pairs_columns(n_grams: int, n_columns: int) -> bool:
+    """Whether to multiply the pairs of columns once, rather than weight the columns for each Gram matrix."""
+    return 4 * n_grams >= 3 * n_columns
+
+
+def pairs(size: int) -> tuple[tuple[Any, ...], Any]:
+    """The indices of an upper triangle, and for each (i, j) its position among them."""
+    upper = np.triu_indices(size)
+    slot = np.empty((size, size), np.int32)
+    slot[upper] = slot.T[upper] = np.arange(len(upper[0]))
+    return upper, slot
+
+
+def sum_by_level(values: Array, y: Array, n_levels: int) -> Array:
+    if n_levels > FEW_LEVELS:
+        return jax.ops.segment_sum(values, y, n_levels)
+    return contract("kn,n->k", (y[None] == jnp.arange(n_levels, dtype=y.dtype)[:, None]).astype(values.dtype), values)

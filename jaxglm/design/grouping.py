@@ -1,0 +1,48 @@
+"""Groups of rows, from one column or several."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.design.column import Column, plain_label, positions_among
+from jaxglm.design.table import Table
+from jaxglm.errors import DataError, listing
+
+
+def grouping_columns(table: Table, by: Any) -> list[Column]:
+    """`by` is a column name, a list of them, or a value for each row."""
+    named = isinstance(by, list | tuple) and 0 < len(by) != len(table.index) and all(isinstance(n, str) for n in by)
+    columns = (
+        [table.column(name) for name in by] if named else [table.beside(str(getattr(by, "name", None) or "by"), by)]
+    )
+    for column in columns:
+        column.refuse_untidy_labels("make the column a Categorical.")
+    return columns
+
+
+def groups_of(columns: Sequence[Column]) -> tuple[np.ndarray, pd.Index]:
+    """Each row's group, -1 where a key is missing, and the keys in order. A declared level is a group even if empty."""
+    coded = [column.labels() for column in columns]
+    levels = [pd.Index([plain_label(label) for label in labels]) for _, labels in coded]
+    complete = ~np.logical_or.reduce([column.missing for column in columns])
+    if len(columns) == 1:
+        codes = coded[0][0]
+        kept = np.bincount(codes[complete], minlength=len(levels[0])) + columns[0].declared > 0
+        return np.append(kept.cumsum() - 1, -1)[codes], levels[0][kept].rename(columns[0].name)
+    sizes = [max(len(labels), 1) for labels in levels]
+    groups = np.full(len(complete), -1)
+    groups[complete], seen = pd.factorize(
+        np.ravel_multi_index([codes[complete] for codes, _ in coded], sizes), sort=True
+    )
+    return groups, pd.MultiIndex(levels, np.unravel_index(seen, sizes), names=[column.name for column in columns])
+
+
+def groups_among(columns: Sequence[Column], keys: pd.Index) -> np.ndarray:
+    """Each row's position among known `keys`, -1 where a key is missing."""
+    groups, found = groups_of([Column(column.name, column.values, column.missing) for column in columns])
+    positions = positions_among(found.tolist(), keys.tolist())
+    if (positions < 0).any():
+        raise DataError(f"There is no fit for the group {listing(found[positions < 0].tolist())}.")
+    return np.append(positions, -1)[groups]

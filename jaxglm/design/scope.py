@@ -1,0 +1,65 @@
+"""Finding what each name in a formula stands for: a column, one of the caller's variables, or a function."""
+
+import builtins
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+
+from jaxglm.design.column import Column
+from jaxglm.design.expression import FUNCTIONS
+from jaxglm.design.formula import ParsedFormula
+from jaxglm.design.table import Table
+from jaxglm.errors import DataError, nearest
+
+_FROM_R = {
+    "offset": "Pass offset='column' to fit instead.",
+    "factor": "Write C(column).",
+    "as.factor": "Write C(column).",
+    "cbind": "Write 'events + non_events ~ x'.",
+    "Q": "Put the name in `backticks`.",
+}
+
+
+def gather(formula: ParsedFormula, table: Table, scope: Mapping[str, Any]) -> tuple[dict[str, Column], dict[str, Any]]:
+    """The columns that a formula uses, and a snapshot of whatever else it takes from the caller's `scope`."""
+    columns: dict[str, Column] = {}
+    captured: dict[str, Any] = {}
+    for expression in formula.responses + formula.factors:
+        for name, roles in expression.names.items():
+            if "called" in roles:
+                if name in table.names and len(roles) > 1:
+                    raise DataError(
+                        f"In {expression.text}, {name!r} is both a column and a function. Rename the column."
+                    )
+                if callable(scope.get(name)) and scope[name] not in (FUNCTIONS.get(name), TRANSFORMS.get(name)):
+                    captured[name] = scope[name]
+                elif name not in FUNCTIONS and not hasattr(builtins, name):
+                    raise DataError(f"There is no function {name!r}. {_FROM_R.get(name) or nearest(name, FUNCTIONS)}")
+            elif name in columns:
+                continue
+            elif name in table.names:
+                columns[name] = table.column(name)
+            elif name in scope and "value" in roles and _has_length(scope[name], len(table.index)):
+                columns[name] = table.beside(name, scope[name])
+            elif name in scope and not expression.is_name:
+                value = scope[name]
+                if isinstance(value, pd.DataFrame):
+                    raise DataError(f"{expression.text} reaches into the table {name!r}. Name the column by itself.")
+                if value is not FUNCTIONS.get(name):
+                    captured[name] = value if callable(value) or inspect.ismodule(value) else copy.deepcopy(value)
+            elif expression.is_name or not (name in FUNCTIONS or name in ("int", "float", "str", "bool")):
+                raise table.no_column(name)
+    for name in formula.mentioned:
+        if name not in columns and name not in table.names:
+            raise table.no_column(name)
+    return columns, captured
+
+
+def _has_length(value: Any, n_rows: int) -> bool:
+    return pd.api.types.is_list_like(value) and (
+        len(value) == n_rows if isinstance(value, list | tuple) else getattr(value, "shape", None) == (n_rows,)
+    )

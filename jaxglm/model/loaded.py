@@ -1,0 +1,87 @@
+"""A design's matrix, checked, standardised and placed on the device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxglm.core.derivatives import values_per_row
+from jaxglm.core.layout import Layout
+from jaxglm.design.design import Design
+from jaxglm.design.rows import missing_error
+from jaxglm.errors import DataError, listing, warn
+from jaxglm.model.basis import Basis
+from jaxglm.model.options import Options
+from jaxglm.runtime.matrix import TiledMatrix, take_rows
+from jaxglm.runtime.placement import Placement
+from jaxglm.runtime.tiles import Tiling
+
+
+@dataclass(frozen=True)
+class Loaded:
+    design: Design
+    basis: Basis
+    matrix: TiledMatrix
+
+    @classmethod
+    def of(cls, design: Design, X: Any, layout: Layout, options: Options) -> "Loaded":
+        """`layout` only sizes the tiles, so its number of levels may be a guess."""
+        if not design.columns and not design.intercept:
+            raise DataError("The model has neither an intercept nor a term, so there is nothing to estimate.")
+        placement = Placement.choose(options.dtype, options.devices, near=X)
+        basis, sample = Basis.of_sample(X, design.selection.used(), design.intercept)
+        tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement)
+        matrix = TiledMatrix.load(X, tiling, basis.centre, basis.scale)
+        design = without_incomplete(design, X, matrix.not_finite, options.missing)
+        if not design.selection.used().any():
+            gaps = np.isnan(take_rows(X, matrix.not_finite)).any(axis=0)
+            raise DataError(
+                f"No row is complete. Values are missing in {listing(np.array(design.columns)[gaps].tolist())}."
+            )
+        return cls(design, *basis.conditioned(matrix, sample, design.selection.used(), design.intercept))
+
+    def user_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The given rows of the matrix, in ascending order, on the user's scale."""
+        return self.basis.restore(self.matrix.take(rows))
+
+    def user_stretches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """All complete rows and their values on the user's scale, a block at a time."""
+        for span, block in self.matrix.stretches():
+            rows = np.setdiff1d(np.arange(span.start, span.stop), self.matrix.not_finite, assume_unique=True)
+            if len(rows):
+                yield rows, self.basis.restore(block)[rows - span.start]
+
+    def warn_of_data(self) -> None:
+        if aliased := np.array(self.design.columns)[self.basis.aliased].tolist():
+            warn(
+                f"Aliased, and so NaN: {listing(aliased)}. Each is constant, or a combination of the columns "
+                "before it, in the rows used. The other coefficients are those of the model without them."
+            )
+        warn_of_weights(self.design)
+
+
+def warn_of_weights(design: Design) -> None:
+    if design.selection.has_fractional_weights():
+        warn(
+            "Some weights or counts are fractional. They are read as frequencies, so standard errors treat their "
+            "sum as the sample size. Survey weights need sampling_weights, which this version does not have."
+        )
+
+
+def without_incomplete(design: Design, X: Any, rows: np.ndarray, missing: str) -> Design:
+    """Drop the `rows`, in which X is not finite, as missing. An infinity, or a value too large to square, is an error."""
+    if not len(rows):
+        return design
+    values = take_rows(X, rows)
+    gaps = np.isnan(values)
+    if np.isinf(values).any() or not gaps.any(axis=1).all():
+        row, column = np.unravel_index(np.argmax(np.where(gaps, 0, np.abs(values))), values.shape)
+        raise DataError(
+            f"{design.columns[column]!r} holds {values[row, column]}, which is infinite or too large to compute with. "
+            "Correct such values, or set them to NaN to leave their rows out."
+        )
+    if missing == "raise":
+        raise missing_error({name: int(n) for name, n in zip(design.columns, gaps.sum(axis=0), strict=True) if n})
+    return design.without(rows)
