@@ -17,7 +17,9 @@ from bench.data import Data
 
 # In standard errors for the coefficients, and relative for the standard errors.
 AGREEMENT = 0.01
-HEADER = "| Workload | Contender | Time | First call | Peak memory | Differs by | jaxglm is | Target |\n" + "|---" * 8 + "|"
+HEADER = (
+    "| Workload | Contender | Time | First call | Peak memory | Differs by | jaxglm is | Target |\n" + "|---" * 8 + "|"
+)
 
 
 def is_installed(needs: str) -> bool:
@@ -66,7 +68,9 @@ def memory(report: dict[str, Any], data: Data) -> str:
         return ""
     given = sum(values.nbytes for name, values in data.items() if name != "weights")
     peak = given + report["extra_bytes"]
-    return f"{peak / 1e6:,.0f} MB" + (f" ({peak / data['X'].nbytes:.1f} X)" if data.keys() == {"X", "y"} and given > 1e6 else "")
+    return f"{peak / 1e6:,.0f} MB" + (
+        f" ({peak / data['X'].nbytes:.1f} X)" if data.keys() == {"X", "y"} and given > 1e6 else ""
+    )
 
 
 def compare(row: rows.Row, absent: set[str]) -> bool:
@@ -77,21 +81,31 @@ def compare(row: rows.Row, absent: set[str]) -> bool:
         write(data, Path(name), any(peer.needs.startswith("R:") for peer in peers))
         ours = run(row.ours, False, Path(name))
         reports = [(peer.name, run(peer.call, peer.needs.startswith("R:"), Path(name))) for peer in peers]
-    print(f"| {row.title} | **jaxglm** | {duration(ours['seconds'])} | {duration(ours['first'])} | {memory(ours, data)} | | | |")
+    print(
+        f"| {row.title} | **jaxglm** | {duration(ours['seconds'])} | {duration(ours['first'])} | {memory(ours, data)} | | | |"
+    )
     for _, report in reports:
         for field in ("seconds", "first"):
             report[field] *= len(ours["coef"]) / len(report["coef"])
     for place, (peer, report) in enumerate(sorted(reports, key=lambda item: item[1]["seconds"])):
         ratio = report["seconds"] / ours["seconds"]
         verdict = f"{row.target:.2g}x, {'met' if ratio >= row.target else 'MISSED'}" if row.target and not place else ""
-        cells = [peer, duration(report["seconds"]), duration(report["first"]), memory(report, data), f"{difference(ours, report):.0e}"]
+        cells = [
+            peer,
+            duration(report["seconds"]),
+            duration(report["first"]),
+            memory(report, data),
+            f"{difference(ours, report):.0e}",
+        ]
         print("| |", " | ".join([*cells, f"{ratio:.3g}x" if place else f"**{ratio:.3g}x**", verdict]), "|", flush=True)
     return all(difference(ours, report) <= AGREEMENT for _, report in reports)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of: {', '.join(rows.CPU | rows.gpu_rows(1))}; by default the CPU rows")
+    parser.add_argument(
+        "rows", nargs="*", help=f"any of: {', '.join(rows.CPU | rows.gpu_rows(1))}; by default the CPU rows"
+    )
     parser.add_argument("--gpu", action="store_true", help="run the GPU rows, on JAX's default device")
     parser.add_argument("--shrink", type=int, default=1, help="divide the size of the GPU rows, for a small device")
     arguments = parser.parse_args()
@@ -102,7 +116,9 @@ def main() -> int:
     print(HEADER, flush=True)
     absent: set[str] = set()
     disagreeing = [name for name in names if not compare(known[name], absent)]
-    print(f"\nAbsent peers: {', '.join(sorted(absent)) or 'none'}. Rows that disagree: {', '.join(disagreeing) or 'none'}.")
+    print(
+        f"\nAbsent peers: {', '.join(sorted(absent)) or 'none'}. Rows that disagree: {', '.join(disagreeing) or 'none'}."
+    )
     return 1 if disagreeing else 0
 
 

@@ -115,7 +115,11 @@ def jax_hessian(data: Data, family: str) -> Call:
     jax.config.update("jax_enable_x64", True)
     X, y, weights = jax.device_put((data["X"], data["y"], data.get("weights")))
     over = None if weights is None else 0
-    fit = jax.jit(jax.vmap(lambda X, y, w: _plain_newton(X, y, family, w, 6)[0], (None, None, over), axis_size=None if over == 0 else 1))
+    fit = jax.jit(
+        jax.vmap(
+            lambda X, y, w: _plain_newton(X, y, family, w, 6)[0], (None, None, over), axis_size=None if over == 0 else 1
+        )
+    )
     return lambda: (np.asarray(fit(X, y, weights)), None)
 
 
@@ -128,7 +132,9 @@ def torch_lbfgs(data: Data) -> Call:
 
     def call() -> tuple[Any, Any]:
         params = torch.zeros(X.shape[1] + 1, n_splits, dtype=X.dtype, device=device, requires_grad=True)
-        optimiser = torch.optim.LBFGS([params], max_iter=500, tolerance_grad=1e-8, tolerance_change=0, line_search_fn="strong_wolfe")
+        optimiser = torch.optim.LBFGS(
+            [params], max_iter=500, tolerance_grad=1e-8, tolerance_change=0, line_search_fn="strong_wolfe"
+        )
 
         def loss() -> Any:
             optimiser.zero_grad()
@@ -222,7 +228,9 @@ def plink(data: Data) -> Call:
     folder = tempfile.TemporaryDirectory()
     stem, people = str(Path(folder.name) / "study"), np.arange(len(data["y"])) + 1
     two_bits = np.array([3, 2, 0], np.uint8)[data["G"]].reshape(len(data["G"]), -1, 4)
-    Path(f"{stem}.bed").write_bytes(b"\x6c\x1b\x01" + (two_bits << np.uint8([0, 2, 4, 6])).sum(axis=2, dtype=np.uint8).tobytes())
+    Path(f"{stem}.bed").write_bytes(
+        b"\x6c\x1b\x01" + (two_bits << np.uint8([0, 2, 4, 6])).sum(axis=2, dtype=np.uint8).tobytes()
+    )
     Path(f"{stem}.bim").write_text("".join(f"1 v{j} 0 {j + 1} A C\n" for j in range(len(data["G"]))))
     Path(f"{stem}.fam").write_text("".join(f"{i} {i} 0 0 0 {y + 1}\n" for i, y in zip(people, data["y"], strict=True)))
     covariates = pd.concat([pd.DataFrame({"FID": people, "IID": people}), _table(data)[0]], axis=1)

@@ -55,5 +55,7 @@ def outcomes(n_rows: int, n_columns: int, n_outcomes: int, kind: str) -> Data:
 def genotypes(n_rows: int, n_columns: int, n_candidates: int, kind: str) -> Data:
     """Allele counts with frequencies from 0.05 to 0.5, as (candidates, rows)."""
     rng = np.random.default_rng(0)
-    G = np.array([rng.binomial(2, frequency, n_rows).astype(np.int8) for frequency in rng.uniform(0.05, 0.5, n_candidates)])
+    G = np.array(
+        [rng.binomial(2, frequency, n_rows).astype(np.int8) for frequency in rng.uniform(0.05, 0.5, n_candidates)]
+    )
     return single(n_rows, n_columns, kind) | {"G": G}

@@ -46,7 +46,13 @@ def measure(call: contenders.Call) -> dict[str, Any]:
     while sum(times) < 2 and len(times) < 11:
         times.append(_timed(call)[0])
     coef, se = (None if part is None else np.atleast_2d(part).tolist() for part in (coef, se))
-    return {"first": first, "seconds": statistics.median(times), "extra_bytes": extra_memory(call), "coef": coef, "se": se}
+    return {
+        "first": first,
+        "seconds": statistics.median(times),
+        "extra_bytes": extra_memory(call),
+        "coef": coef,
+        "se": se,
+    }
 
 
 if __name__ == "__main__":

@@ -58,7 +58,12 @@ CPU = {
         "Bernoulli, 1M x 32",
         partial(data.single, 10**6, 32, "binary"),
         ("fit_arrays", "bernoulli"),
-        [_sklearn("newton-cholesky", 1e-6), Contender("glum", "python:glum", ("glum",)), _statsmodels("statsmodels"), _r("fastglm")],
+        [
+            _sklearn("newton-cholesky", 1e-6),
+            Contender("glum", "python:glum", ("glum",)),
+            _statsmodels("statsmodels"),
+            _r("fastglm"),
+        ],
         3,
     ),
     "categorical": Row(
@@ -69,19 +74,39 @@ CPU = {
         5,
     ),
     "cumulative": Row(
-        "Cumulative, 200k x 32", partial(data.single, 200_000, 32, "ordinal"), ("fit_arrays", "cumulative"), _ordinal_loops("single", 1), 12
+        "Cumulative, 200k x 32",
+        partial(data.single, 200_000, 32, "ordinal"),
+        ("fit_arrays", "cumulative"),
+        _ordinal_loops("single", 1),
+        12,
     ),
     "adjacent": Row(
-        "Adjacent-category, 50k x 10", partial(data.single, 50_000, 10, "ordinal"), ("fit_arrays", "adjacent_category"), [_r("acat")], 50
+        "Adjacent-category, 50k x 10",
+        partial(data.single, 50_000, 10, "ordinal"),
+        ("fit_arrays", "adjacent_category"),
+        [_r("acat")],
+        50,
     ),
     "continuation": Row(
-        "Continuation-ratio, 50k x 10", partial(data.single, 50_000, 10, "ordinal"), ("fit_arrays", "continuation_ratio"), [_r("sratio")], 50
+        "Continuation-ratio, 50k x 10",
+        partial(data.single, 50_000, 10, "ordinal"),
+        ("fit_arrays", "continuation_ratio"),
+        [_r("sratio")],
+        50,
     ),
     "small": Row(
-        "Formula, 1,000 rows, 50 fits", _SMALL, ("small_formula", False, False), [_statsmodels("small_formula", True, False)], 1
+        "Formula, 1,000 rows, 50 fits",
+        _SMALL,
+        ("small_formula", False, False),
+        [_statsmodels("small_formula", True, False)],
+        1,
     ),
     "new-sizes": Row(
-        "The same, each a new row count", _SMALL, ("small_formula", False, True), [_statsmodels("small_formula", True, True)], 1
+        "The same, each a new row count",
+        _SMALL,
+        ("small_formula", False, True),
+        [_statsmodels("small_formula", True, True)],
+        1,
     ),
     "fresh": Row(
         "Fresh process, ordinal fit and summary",
@@ -91,7 +116,11 @@ CPU = {
         1 / 1.5,
     ),
     "bootstrap": Row(
-        "10,000 replicates, cumulative 5k x 10", partial(data.resampled, 5000, 10, 400), ("bootstrap", 10_000), _ordinal_loops("bootstrap", 400), 30
+        "10,000 replicates, cumulative 5k x 10",
+        partial(data.resampled, 5000, 10, 400),
+        ("bootstrap", 10_000),
+        _ordinal_loops("bootstrap", 400),
+        30,
     ),
     "groups-cumulative": Row(
         "10,000 groups of 200 x 5, cumulative",
@@ -151,13 +180,23 @@ def gpu_rows(shrink: int) -> dict[str, Row]:
 
     return {
         "gpu-bernoulli": Row(
-            "Bernoulli, 8.4M x 32, on the device", large("binary"), ("fit_arrays", "bernoulli", True), [_TORCH, _plain_jax("jax_hessian", "bernoulli")]
+            "Bernoulli, 8.4M x 32, on the device",
+            large("binary"),
+            ("fit_arrays", "bernoulli", True),
+            [_TORCH, _plain_jax("jax_hessian", "bernoulli")],
         ),
-        "gpu-bernoulli-host": Row("The same, from the host", large("binary"), ("fit_arrays", "bernoulli"), [_sklearn("newton-cholesky", 1e-6)]),
+        "gpu-bernoulli-host": Row(
+            "The same, from the host", large("binary"), ("fit_arrays", "bernoulli"), [_sklearn("newton-cholesky", 1e-6)]
+        ),
         "gpu-cumulative": Row(
-            "Cumulative, 8.4M x 32, on the device", large("ordinal"), ("fit_arrays", "cumulative", True), [_plain_jax("jax_hessian", "cumulative")]
+            "Cumulative, 8.4M x 32, on the device",
+            large("ordinal"),
+            ("fit_arrays", "cumulative", True),
+            [_plain_jax("jax_hessian", "cumulative")],
         ),
-        "gpu-categorical": Row("Categorical, 8.4M x 32, on the device", large("nominal"), ("fit_arrays", "categorical", True), [_TORCH]),
+        "gpu-categorical": Row(
+            "Categorical, 8.4M x 32, on the device", large("nominal"), ("fit_arrays", "categorical", True), [_TORCH]
+        ),
         "gpu-bootstrap": Row(
             "10,000 replicates, cumulative 5k x 10",
             partial(data.resampled, 5000, 10, max(1000 // shrink, 2)),
@@ -170,5 +209,10 @@ def gpu_rows(shrink: int) -> dict[str, Row]:
             ("core_vmap", False),
             [_plain_jax("core_vmap", True)],
         ),
-        "gpu-scan": Row("Scan of 40,000, Bernoulli 20k x 10", partial(data.genotypes, 20_000, 10, 40_000 // shrink, "binary"), ("scan", "bernoulli"), []),
+        "gpu-scan": Row(
+            "Scan of 40,000, Bernoulli 20k x 10",
+            partial(data.genotypes, 20_000, 10, 40_000 // shrink, "binary"),
+            ("scan", "bernoulli"),
+            [],
+        ),
     }

@@ -1,0 +1,326 @@
+"""Data as people bring them: the clean result, or a message that names the cause."""
+
+import decimal
+import io
+
+import formulaic
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import jaxglm as jg
+from tests.support import FIVE, assert_same_fit, over, table
+
+BINARY, ORDINAL = table(jg.Bernoulli()), table(jg.Cumulative())
+NAMES = np.array(["low", "mid", "high"])
+
+
+@pytest.mark.parametrize(
+    ("y", "event"),
+    [
+        (BINARY.y == 1, "True"),
+        (BINARY.y + 1.0, "2"),
+        (BINARY.y.map({0: "no", 1: "Yes"}), "Yes"),
+        (BINARY.y.astype("boolean"), "True"),
+        (BINARY.y.astype("Int8"), "1"),
+        (BINARY.y.astype(bool).astype(object), "True"),
+        (pd.Series(pd.Categorical.from_codes(BINARY.y, ["well", "ill"])), "ill"),
+    ],
+)
+@pytest.mark.parametrize("gap", [False, True])
+def test_every_spelling_of_a_binary_response(y, event, gap):
+    y = y.where(y.index > 0, None) if gap else y
+    want = jg.fit("y ~ x", BINARY[int(gap) :], "bernoulli")
+    for fit in (jg.fit("y ~ x", BINARY.assign(y=y), "bernoulli"), jg.fit_arrays(BINARY[["x"]], y, "bernoulli")):
+        np.testing.assert_allclose(fit.coef, want.coef)
+        assert f"The event is {event};" in fit.summary()
+
+
+def test_the_order_of_levels():
+    want = jg.fit("y ~ x", ORDINAL, "cumulative").coef
+    text = ORDINAL.assign(y=NAMES[ORDINAL.y])
+    enum = pl.from_pandas(text).with_columns(pl.col("y").cast(pl.Enum(NAMES)))
+    for data, options, levels in (
+        (ORDINAL.assign(y=ORDINAL.y.map({0: 1, 1: 2, 2: 10})), {}, [1, 2, 10]),
+        (text, {"levels": NAMES}, list(NAMES)),
+        (text.assign(y=pd.Categorical(text.y, NAMES, ordered=True)), {}, list(NAMES)),
+        (enum, {}, list(NAMES)),
+        (enum.to_arrow(), {}, list(NAMES)),
+    ):
+        fit = jg.fit("y ~ x", data, "cumulative", **options)
+        assert fit.levels == levels
+        np.testing.assert_allclose(fit.coef, want)
+    unordered = pl.from_pandas(text).with_columns(pl.col("y").cast(pl.Categorical))
+    for data in (text, text.astype({"y": "category"}), unordered, pa.Table.from_pandas(text.astype({"y": "category"}))):
+        with pytest.raises(jg.DataError, match=r"levels=\['high', 'low', 'mid'\]"):
+            jg.fit("y ~ x", data, "cumulative")
+
+
+@pytest.mark.parametrize("way", ["no rows", "dropped", "weight zero"])
+@over(FIVE[1:])
+def test_a_level_without_rows(family, way):
+    extra = ORDINAL[: 3 * (way != "no rows")].assign(y=9, **({"x": np.nan} if way == "dropped" else {"w": 0}))
+    data, want = (
+        pd.concat([ORDINAL, extra], ignore_index=True),
+        jg.fit_arrays(ORDINAL[["x"]], ORDINAL.y, family, weights=ORDINAL.w),
+    )
+    for fit in (
+        lambda levels: jg.fit("y ~ x0", data.assign(x0=data.x), family, weights="w", levels=levels),
+        lambda levels: jg.fit_arrays(data[["x"]], data.y, family, weights=data.w, levels=levels),
+    ):
+        with pytest.warns(jg.FitWarning, match="level 9 of 'y' has no rows"):
+            assert_same_fit(fit([9, 0, 1, 2]), want)
+        if family.needs_every_level:
+            with pytest.raises(jg.DataError, match="level 9 of 'y' has no rows"):
+                fit([0, 9, 1, 2])
+        else:
+            with pytest.warns(jg.FitWarning, match="level 9"):
+                assert_same_fit(fit([0, 9, 1, 2]), want)
+
+
+@over(FIVE)
+def test_one_mask_for_missing_values_comes_before_transforms(family):
+    data = table(family).assign(o=lambda d: d.z / 9, unused=np.nan).astype({"y": float, "w": float})
+    options = {"weights": "w"} | ({} if family.slopes_per_level else {"offset": "o"})
+    gaps = ["y", "x", "g", *options.values()]
+    for row, column in enumerate(gaps):
+        data.loc[row, column] = np.nan
+    data.index = np.arange(len(data)) % 7
+    formula = "y ~ scale(x) + g + bs(z, df=4)"
+    fit = jg.fit(formula, data, family, **options)
+    assert_same_fit(fit, jg.fit(formula, data.iloc[len(gaps) :], family, **options))
+    assert fit.n_dropped == len(gaps)
+    with pytest.raises(jg.DataError, match="'y' in 1, 'x' in 1, 'g' in 1"):
+        jg.fit(formula, data, family, missing="raise", **options)
+
+
+def test_missing_values_in_arrays():
+    X, y = BINARY[["x", "z"]].to_numpy().copy(), BINARY.y.to_numpy(float)
+    want = jg.fit_arrays(X[2:], y[2:], "bernoulli")
+    X[0, 1] = y[1] = np.nan
+    masked = np.ma.array(np.nan_to_num(X), mask=np.isnan(X)), np.ma.array(np.nan_to_num(y), mask=np.isnan(y))
+    for arrays in ((X, y), masked, (X.astype(object), y.tolist()), (np.asfortranarray(X), y[:, None])):
+        fit = jg.fit_arrays(*arrays, "bernoulli")
+        assert_same_fit(fit, want)
+        assert (fit.n_dropped, fit.predict().isna().sum()) == (2, 1)
+    with pytest.raises(jg.DataError, match="'x1' in 1"):
+        jg.fit_arrays(X, BINARY.y, "bernoulli", missing="raise")
+
+
+def test_a_derived_response_keeps_its_missing_rows():
+    data = BINARY.assign(z=BINARY.z.where(BINARY.index > 4))
+    assert_same_fit(jg.fit("I(z > 1) ~ x", data, "bernoulli"), jg.fit("I(z > 1) ~ x", BINARY[5:], "bernoulli"))
+
+
+PLAIN = BINARY.assign(
+    a=lambda d: (30 * d.z).round(), b=lambda d: (d.x * 20).round().where(d.index > 0), t=lambda d: 1.0 * (d.w > 1)
+)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        PLAIN.convert_dtypes(),
+        PLAIN.convert_dtypes(dtype_backend="pyarrow"),
+        PLAIN.astype(object),
+        PLAIN.astype({"a": "int8", "b": "Int8", "g": "string", "t": bool}),
+        PLAIN.assign(a=PLAIN.a.map(decimal.Decimal), g=pd.Categorical(PLAIN.g, ["unused", "a", "b", "x", "c"])),
+        PLAIN.assign(g=PLAIN.g.astype(pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string())))).sort_values("g"),
+        PLAIN.sample(frac=1, random_state=0),
+        pl.from_pandas(PLAIN, nan_to_null=False),
+        pl.from_pandas(PLAIN).cast({"a": pl.Int8, "b": pl.Int32, "g": pl.Categorical, "t": pl.Boolean}),
+        pa.Table.from_pandas(PLAIN),
+        PLAIN.to_dict("list"),
+    ],
+    ids=lambda data: type(data).__name__,
+)
+def test_every_table_type_and_dtype(data):
+    formula = "y ~ g + a:b + I(a * a * b) + I(t + t)"
+    fit, want = jg.fit(formula, data, "bernoulli"), jg.fit(formula, PLAIN, "bernoulli")
+    assert_same_fit(fit, want)
+    np.testing.assert_allclose(want.predict(data).sort_index(), want.predict(PLAIN))
+
+
+def test_series_are_aligned_on_the_index():
+    want, shuffled = (
+        jg.fit("y ~ x0", BINARY.assign(x0=BINARY.x), "bernoulli", weights="w"),
+        BINARY.sample(frac=1, random_state=0),
+    )
+    assert_same_fit(jg.fit("y ~ x0", BINARY.assign(x0=BINARY.x), "bernoulli", weights=shuffled.w), want)
+    assert_same_fit(jg.fit_arrays(BINARY[["x"]], shuffled.y, "bernoulli", weights=shuffled.w[::-1]), want)
+    assert_same_fit(jg.fit_arrays(BINARY[["x"]].to_numpy(), BINARY.y, "bernoulli", weights=shuffled.w), want)
+    with pytest.raises(jg.DataError, match="index of weights cannot be aligned"):
+        jg.fit("y ~ x", BINARY[5:], "bernoulli", weights=BINARY.w[5:].reset_index(drop=True))
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "g * x",
+        "x:g + z",
+        "g:x + z",
+        "g:C(w) + x",
+        "0 + g + x",
+        "0 + x:g",
+        "g / x",
+        "(x + z + g)**2",
+        "C(g, contr.sum) + C(w, contr.poly):x",
+        "C(g, Treatment('b')) + C(w, levels=[3, 1, 2])",
+        "poly(x, 2):g + center(z)",
+        "bs(x, df=4, include_intercept=True) + np.exp(z)",
+        "2:x + I(z > 1) + {x * z}",
+    ],
+)
+def test_the_design_is_that_of_formulaic(right):
+    matrix = formulaic.model_matrix(right, BINARY)
+    fit, want = (
+        jg.fit(f"y ~ {right}", BINARY, "bernoulli"),
+        jg.fit_arrays(matrix, BINARY.y, "bernoulli", intercept=False),
+    )
+    assert list(fit.coef.index) == list(matrix.columns)
+    np.testing.assert_allclose(fit.coef, want.coef, atol=1e-7)
+    np.testing.assert_allclose(fit.predict(BINARY[:3]), want.predict()[:3], atol=1e-9)
+
+
+def test_awkward_names_and_the_dot():
+    want = jg.fit("y ~ x + center(z) + C(g)", BINARY, "bernoulli", weights="w").coef.to_numpy()
+    data = BINARY.rename(columns={"y": "réponse 1", "x": "scale", "z": "a b", "g": "C"})
+    fit = jg.fit("`réponse 1` ~ scale + center(`a b`) + C", data, "bernoulli", weights="w")
+    np.testing.assert_allclose(fit.coef, want)
+    assert jg.fit("y ~ . - z", BINARY, "bernoulli", weights="w").terms == ["x", "g"]
+
+
+def test_an_ordinal_formula_cannot_lose_its_intercept():
+    assert_same_fit(jg.fit("y ~ 0 + g", ORDINAL, "cumulative"), jg.fit("y ~ g", ORDINAL, "cumulative"))
+
+
+def test_c_and_declared_categoricals_may_hold_anything():
+    data = BINARY.assign(g=BINARY.g.map({"a": "1", "b": "1 ", "c": ""}))
+    want = jg.fit("y ~ g", BINARY, "bernoulli").loglik
+    assert jg.fit("y ~ C(g)", data, "bernoulli").loglik == pytest.approx(want)
+    assert jg.fit("y ~ g", data.astype({"g": "category"}), "bernoulli").loglik == pytest.approx(want)
+
+
+def test_fractional_weights_warn():
+    with pytest.warns(jg.FitWarning, match="sampling_weights") as caught:
+        fit = jg.fit("y ~ x", BINARY, "bernoulli", weights=BINARY.w * 1e-9)
+    assert caught[0].filename == __file__
+    np.testing.assert_allclose(fit.coef, jg.fit("y ~ x", BINARY, "bernoulli", weights="w").coef)
+
+
+def changed(column, value, data=BINARY):
+    return data.assign(**{column: [value, *data[column][1:]]})
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "options", "message"),
+    [
+        ("y ~ x", ORDINAL, {}, "needs 2 values, but 'y' has 3: 0, 1, 2"),
+        ("y ~ x", BINARY.assign(y="no"), {}, "only the value 'no'"),
+        ("y ~ x", BINARY, {"levels": [1, 2]}, r"holds 0, missing from levels=\[1, 2\]"),
+        ("y ~ x", changed("y", np.inf), {}, "'y' is infinite"),
+        ("y ~ x", changed("x", -np.inf), {}, "'x' is infinite in 1"),
+        ("y ~ log(w - 1)", BINARY, {}, r"'log\(w - 1\)' is infinite"),
+        ("y ~ log(x)", BINARY, {}, r"log\(x\) is undefined"),
+        ("y ~ x", changed("w", -2), {"weights": "w"}, "'w' must not be negative, but it holds -2"),
+        ("y ~ x", changed("z", np.inf), {"offset": "z"}, "'z' is infinite"),
+        ("y ~ x", BINARY, {"weights": "g"}, "'g' must hold numbers"),
+        ("y ~ x", BINARY, {"weights": [1, 2]}, "one value for each of the 150 rows"),
+        ("y ~ x", changed("x", "n/a"), {}, "'x' looks like numbers but holds text, such as 'n/a'"),
+        ("y ~ log(w)", changed("w", "?"), {}, r"'w' looks like numbers .* '\?'"),
+        ("y ~ w", BINARY.assign(w=BINARY.w.map("{},5".format)), {}, "such as '1,5'"),
+        ("y ~ w", BINARY.assign(w=BINARY.w.map("{}2%".format)), {}, "such as '12%'"),
+        ("y ~ g", changed("g", "A "), {}, "differ only in case or spaces: 'A ', 'a'"),
+        ("y ~ g", changed("g", " "), {}, "blank label ' '"),
+        ("y ~ g", BINARY.assign(g=BINARY.index.map("id-{}".format)), {}, "like an identifier"),
+        ("y ~ g", BINARY.assign(g=pd.date_range("2020", periods=150)), {}, "has the type datetime"),
+        ("y ~ g", BINARY.assign(g="a"), {}, "only the level 'a'"),
+        ("y ~ C(g, levels=['a', 'b'])", BINARY, {}, "has the level 'c'"),
+        ("y ~ C(g, Treatment('q'))", BINARY, {}, "Cannot code"),
+        ("y ~ Intercept", BINARY.assign(Intercept=BINARY.x), {}, "named 'Intercept'"),
+        ("y ~ C(C)", BINARY.assign(C=BINARY.g), {}, "both a column and a function"),
+        ("y ~ x", pd.concat([BINARY, BINARY.x], axis=1), {}, "Several columns are named 'x'"),
+        ("y ~ X", BINARY, {}, "no column 'X'. Did you mean 'x'"),
+        ("y ~ . - zz", BINARY, {}, "no column 'zz'"),
+        ("y ~ x + offset(z)", BINARY, {}, "Pass offset="),
+        ("y ~ lgo(z)", BINARY, {}, "Did you mean 'log'"),
+        ("y ~ x", BINARY, {"wieghts": "w"}, "Did you mean 'weights'"),
+        ("y ~ x", BINARY, {"missing": "omit"}, "missing='omit' is not known"),
+        ("y ~ x", BINARY, {"reference": 0}, "has no reference level"),
+        ("y ~ x", BINARY, {"dtype": "float16"}, "dtype='float16'"),
+        ("y ~ x", BINARY, {"devices": "abacus"}, "devices='abacus'"),
+        ("y ~ x", BINARY, {"max_iter": 0}, "max_iter=0"),
+        ("y ~ x", BINARY, {"start": [0]}, "each of 2 coefficients"),
+        ("y ~ x", BINARY, {"family": "binomial"}, "family='binomial' is not known"),
+        ("y ~ x", BINARY, {"family": jg.Bernoulli}, "with the parentheses"),
+        ("y ~ x", BINARY, {"family": "categorical", "offset": "z"}, "takes no offset"),
+        ("z ~ x", BINARY, {"family": "categorical"}, "150 different values"),
+        ("y ~ x^2", BINARY, {}, r"I\(x\*\*2\)"),
+        ("y ~ z + x**2", BINARY, {}, r"I\(x\*\*2\)"),
+        ("y ~ x * x", BINARY, {}, r"I\(x\*\*2\)"),
+        ("y ~ I(x^2)", BINARY, {}, r"Write \*\*"),
+        ("w - y ~ x", BINARY, {}, "Left of '~'"),
+        ("y ~ x | g", BINARY, {}, "random effects"),
+        ("y ~ x +", BINARY, {}, "Cannot read"),
+        ("x + z", BINARY, {}, "no response"),
+        ("y ~ I(x * BINARY.z)", BINARY, {}, "reaches into the table"),
+        ("y ~ x", BINARY.assign(x=np.nan), {}, "'x' is missing in 150"),
+        ("y ~ x", BINARY[:0], {}, "None of the 0 rows"),
+        ("y ~ x", BINARY.to_numpy(), {}, "not a ndarray"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_name_the_cause(formula, data, options, message):
+    with pytest.raises(jg.DataError, match=message):
+        jg.fit(formula, data, **({"family": "bernoulli"} | options))
+
+
+@pytest.mark.parametrize(
+    ("X", "options", "message"),
+    [
+        (changed("z", np.inf)[["x", "z"]].to_numpy(), {}, "'x1' holds inf"),
+        (BINARY[["x", "g"]], {}, "'g' must hold numbers"),
+        (np.ones((150, 2, 2)), {}, "must have shape"),
+        (np.ones((7, 2)), {}, "each of the 7 rows"),
+        (np.full((150, 1), np.nan), {}, "No row is complete"),
+        (BINARY[["x"]], {"weights": "w"}, "pass the values"),
+        (BINARY[["x"]], {"family": "cumulative", "intercept": False}, "thresholds are the intercepts"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_of_arrays(X, options, message):
+    with pytest.raises(jg.DataError, match=message):
+        jg.fit_arrays(X, BINARY.y, **({"family": "bernoulli"} | options))
+
+
+CLEAN = BINARY.assign(y=BINARY.y.map({0: "no", 1: "yes"})).round(3)
+CSV = CLEAN.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\ufeff" + CSV.replace("\n", "\r\n") + "\r\n\r\n", None),
+        (CSV + ",,,,\n,,,,\n", None),
+        (CSV + "1,2,a,1,NA\nN/A,2,a,1,no\n", None),
+        (CLEAN.to_csv(quoting=1), None),
+        (CSV.replace("yes", "TRUE").replace("no", "FALSE") + "1,2,a,1,\n", None),
+        (CLEAN.to_csv(index=False, sep=";"), "another separator"),
+        (CLEAN.to_csv(index=False, decimal=","), "'x' looks like numbers"),
+        ("Survey results,,,,\n" + CSV, "lines above its header"),
+        (CSV.replace(",", ", "), "Did you mean ' y'"),
+        (CSV + CSV, "'x' looks like numbers but holds text, such as 'x'"),
+        (CSV + "Total,210,a,300,no\n", "such as 'Total'"),
+        (CSV + "1,2,a,1,Yes\n", "'Yes', 'yes'"),
+    ],
+    ids=lambda value: "" if value and len(value) > 99 else value,
+)
+def test_messy_csv_files(text, message):
+    data = pd.read_csv(io.StringIO(text))
+    if message is None:
+        assert_same_fit(jg.fit("y ~ x + g", data, "bernoulli"), jg.fit("y ~ x + g", CLEAN, "bernoulli"))
+    else:
+        with pytest.raises(jg.DataError, match=message):
+            jg.fit("y ~ x + g", data, "bernoulli")

@@ -1,0 +1,183 @@
+"""Large tables, devices, precision, compilation, limits and interruption."""
+
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+
+import jaxglm as jg
+from jaxglm.model import estimate
+from jaxglm.runtime import matrix, placement
+from tests.support import FIVE, assert_same_fit, n_levels, over, table
+
+BINARY = table(jg.Bernoulli())
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120, check=True).stdout
+
+
+@pytest.mark.parametrize("awkward", ["sorted", "rare level", "rare dummy"])
+@over(FIVE)
+def test_a_large_table_equals_its_counts(family, awkward):
+    data = table(family, 50_000).assign(x=lambda d: d.x.round(1), d=lambda d: d.z > 1)
+    if awkward == "rare level":
+        data = data[(data.y > 0) | (data.index < 60)]
+        data = data.loc[data.index.repeat(2)]
+    if awkward == "rare dummy":
+        data["d"] = data.index < 12
+    counts = data.groupby(["y", "x", "d"]).size().reset_index(name="n")
+    fit = jg.fit("y ~ x + d", data.sort_values(["y", "x"]), family)
+    assert_same_fit(fit, jg.fit("y ~ x + d", counts, family, weights="n"), tol=1e-7 if awkward != "sorted" else 2e-7)
+    np.testing.assert_allclose(fit.predict(kind="probs")[-3:], fit.predict(data.sort_values(["y", "x"])[-3:], "probs"))
+
+
+def test_a_large_fit_computes_one_hessian_on_all_rows():
+    fit = jg.fit("y ~ x + z + g", table(jg.Cumulative(), 100_000).sort_values("y"), "cumulative")
+    assert fit._estimate.steps == 1
+
+
+def test_a_healthy_fit_is_never_searched_for_separation(monkeypatch):
+    monkeypatch.setattr(estimate, "find_limit", None)
+    for family in FIVE:
+        assert jg.fit("y ~ x * g + z", table(family), family).converged
+
+
+def test_many_levels():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1500)
+    fit = jg.fit_arrays(x, np.argsort(np.argsort(x + rng.logistic(size=1500))) // 5, "cumulative")
+    assert len(fit.levels) == 300
+    assert abs(fit.coef["x0"] - 1) < 3 * fit.se["x0"]
+    np.testing.assert_allclose(fit.predict().sum(axis=1), 1)
+
+
+@over(FIVE)
+def test_float32(family):
+    data = table(family, 3000).assign(z=lambda d: d.z + 1e6)
+    fit = jg.fit("y ~ x * g + z", data, family, dtype="float32")
+    assert_same_fit(fit, jg.fit("y ~ x * g + z", data, family), tol=1e-3)
+    assert fit.coef.dtype == fit.predict(kind="probs").dtypes.iloc[0] == np.float64
+
+
+def test_several_devices():
+    data = table(jg.Cumulative(), 9000)
+    spread, want = (jg.fit("y ~ x", data, "cumulative", devices=devices) for devices in (jax.devices("cpu"), None))
+    assert_same_fit(spread, want)
+    np.testing.assert_allclose(spread.predict(), want.predict())
+    np.testing.assert_allclose(*(jg.bootstrap(fit, 40, seed=0).samples for fit in (spread, want)), atol=1e-7)
+
+
+def test_the_accelerator_path_on_this_device(monkeypatch, x64):
+    """Takes the branches for data that live on a GPU, whatever device there is."""
+    data = table(jg.Cumulative(), 40_000)
+    X = data[["x", "z"]].to_numpy().copy()
+    X[7, 1] = np.nan
+    want = jg.fit_arrays(X, data.y.to_numpy(), "cumulative")
+    replicates = jg.bootstrap(want, 12, seed=0).samples
+    monkeypatch.setattr(matrix, "is_resident", lambda array: isinstance(array, jax.Array))
+    monkeypatch.setattr(placement.Placement, "on_cpu", False)
+    monkeypatch.setattr(placement.Placement, "working_bytes", lambda _: 2**25)
+    fit = jg.fit_arrays(jax.device_put(X), jax.device_put(data.y.to_numpy()), "cumulative")
+    assert_same_fit(fit, want)
+    np.testing.assert_allclose(fit.predict(jax.device_put(X)), want.predict(), atol=1e-9)
+    np.testing.assert_allclose(jg.bootstrap(fit, 12, seed=0).samples, replicates, atol=1e-7)
+
+
+def test_results_do_not_depend_on_the_x64_setting_or_the_thread():
+    def run(enabled):
+        with jax.enable_x64(enabled):
+            fit = jg.fit("y ~ x + g", BINARY, "bernoulli")
+            found = np.r_[fit.coef, fit.predict(), jg.bootstrap(fit, 2000, seed=0).se]
+            assert jax.config.jax_enable_x64 == enabled
+            return found
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(run, [True, False] * 3))
+    np.testing.assert_array_equal(results, [results[0]] * 6)
+
+
+def test_new_row_counts_and_dropped_terms_compile_nothing(compilations):
+    data = table(jg.Cumulative(), 30_000)
+    for n in (100, 5000):
+        jg.fit("y ~ x + z + g", data[:n], "cumulative").predict()
+    assert jg.fit("y ~ x", data, "cumulative").predict().shape == (30_000, 3)
+    compilations.clear()
+    for n in (*range(60, 4000, 97), 6001, 29_999):
+        jg.fit("y ~ x + z + g" if n % 2 else "y ~ x", data[:n], "cumulative").predict()
+    assert compilations == []
+    jax.jit(lambda value: value + 1)(1.0)
+    assert compilations
+
+
+def test_importing_changes_no_setting_and_starts_no_backend():
+    code = """
+import sys, jax
+from jax._src import xla_bridge
+before = dict(jax.config.values)
+import jaxglm
+print(jax.config.values == before, xla_bridge.backends_are_initialized(), {'scipy.stats', 'scipy.optimize'} & set(sys.modules))
+"""
+    assert python(code).split() == ["True", "False", "set()"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+def test_limits_are_enforced_before_allocating():
+    code = """
+import resource, time, numpy as np, pandas as pd, psutil, jaxglm as jg
+n = 1_000_000
+rng = np.random.default_rng(0)
+data = pd.DataFrame({'y': rng.integers(2, size=n), 'x': rng.normal(size=n), 'id': np.arange(n) // 4, 'a': np.arange(n) % 4000})
+wide = np.broadcast_to(np.zeros(4000), (n, 4000))
+jg.design.limits._machine_memory = lambda: 2**35
+cap = psutil.Process().memory_info().vms + 2**29
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for call in (
+    *(lambda family=family: jg.fit('x ~ y', data, family) for family in ('cumulative', 'categorical', 'adjacent_category')),
+    *(lambda right=right: jg.fit('y ~ ' + right, data, 'bernoulli') for right in ('C(id)', 'C(id):C(a)', 'C(a)')),
+    lambda: jg.fit_arrays(wide, data.y, 'bernoulli'),
+):
+    try:
+        call()
+    except jg.DataError as error:
+        print(error)
+"""
+    messages = python(code).splitlines()
+    assert len(messages) == 7
+    assert all("over the limit" in message for message in messages)
+    assert "'C(id)', with 249,999 columns" in messages[3]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+@pytest.mark.parametrize(
+    "work", ["jg.bootstrap(fit, 10**7, progress=False)", "[jg.fit_arrays(X, y, 'categorical') for _ in range(10**6)]"]
+)
+def test_ctrl_c_stops_long_work(work):
+    code = f"""
+import signal, numpy as np, jaxglm as jg
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(100_000, 40)), rng.integers(5, size=100_000)
+fit = jg.fit_arrays(X[:5000, :2], y[:5000] > 1, 'bernoulli')
+print(flush=True)
+{work}
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            time.sleep(4)
+            process.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in process.communicate(timeout=20)[1]
+        finally:
+            process.kill()
+
+
+def test_the_demonstration():
+    printed = python("import runpy; runpy.run_module('jaxglm', run_name='__main__')")
+    for fact in ("-0.9745", "2474.98", "10,000 bootstrap replicates", f"On {placement.Placement.choose()}"):
+        assert fact in printed
