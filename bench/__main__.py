@@ -63,14 +63,13 @@ def duration(seconds: float) -> str:
 
 
 def memory(report: dict[str, Any], data: Data) -> str:
-    """The input and what a call adds to it."""
-    if report["extra_bytes"] is None:
-        return ""
+    """The input and what a call adds to it; for a large single fit, also as a multiple of X."""
     given = sum(values.nbytes for name, values in data.items() if name != "weights")
+    if report["extra_bytes"] is None or given < 10**5:
+        return ""
     peak = given + report["extra_bytes"]
-    return f"{peak / 1e6:,.0f} MB" + (
-        f" ({peak / data['X'].nbytes:.1f} X)" if data.keys() == {"X", "y"} and given > 1e6 else ""
-    )
+    multiple = f" ({peak / data['X'].nbytes:.1f} X)" if data.keys() == {"X", "y"} else ""
+    return f"{peak / 1e6:,.0f} MB{multiple}"
 
 
 def compare(row: rows.Row, absent: set[str]) -> bool:
@@ -81,9 +80,8 @@ def compare(row: rows.Row, absent: set[str]) -> bool:
         write(data, Path(name), any(peer.needs.startswith("R:") for peer in peers))
         ours = run(row.ours, False, Path(name))
         reports = [(peer.name, run(peer.call, peer.needs.startswith("R:"), Path(name))) for peer in peers]
-    print(
-        f"| {row.title} | **jaxglm** | {duration(ours['seconds'])} | {duration(ours['first'])} | {memory(ours, data)} | | | |"
-    )
+    print("|", row.title, "| **jaxglm** |", duration(ours["seconds"]), "|", duration(ours["first"]), end=" | ")
+    print(memory(ours, data), "| | | |")
     for _, report in reports:
         for field in ("seconds", "first"):
             report[field] *= len(ours["coef"]) / len(report["coef"])
@@ -116,9 +114,8 @@ def main() -> int:
     print(HEADER, flush=True)
     absent: set[str] = set()
     disagreeing = [name for name in names if not compare(known[name], absent)]
-    print(
-        f"\nAbsent peers: {', '.join(sorted(absent)) or 'none'}. Rows that disagree: {', '.join(disagreeing) or 'none'}."
-    )
+    print("\nAbsent peers:", ", ".join(sorted(absent)) or "none")
+    print("Rows that disagree:", ", ".join(disagreeing) or "none")
     return 1 if disagreeing else 0
 
 

@@ -205,7 +205,8 @@ def small_formula(data: Data, peer: bool, new_sizes: bool) -> Call:
 
 
 _FRESH = {
-    False: "import jaxglm as jg; fit = jg.fit('y ~ x0 + x1', table, 'cumulative'); fit.summary(); slopes = fit.coef[4:]",
+    False: "import jaxglm as jg; fit = jg.fit('y ~ x0 + x1', table, 'cumulative'); "
+    "fit.summary(); slopes = fit.coef[4:]",
     True: "from statsmodels.miscmodels.ordinal_model import OrderedModel as Model; "
     "fit = Model(table.y, table[['x0', 'x1']], distr='logit').fit(method='bfgs', gtol=1e-7, disp=0); "
     "str(fit.summary()); slopes = fit.params[:2]",

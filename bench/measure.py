@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,13 @@ def _resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0])
 
 
-def _timed(call: contenders.Call) -> tuple[float, Any]:
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     started = time.perf_counter()
     answers = call()
     return time.perf_counter() - started, answers
 
 
-def extra_memory(call: contenders.Call) -> int | None:
+def extra_memory(call: Callable[[], Any]) -> int | None:
     """The most that one call adds to the process. Linux only."""
     if not _STATUS.exists():
         return None
@@ -41,10 +42,10 @@ def extra_memory(call: contenders.Call) -> int | None:
 
 
 def measure(call: contenders.Call) -> dict[str, Any]:
-    first, (coef, se) = _timed(call)
-    times = [_timed(call)[0] for _ in range(3)]
+    first, (coef, se) = timed(call)
+    times = [timed(call)[0] for _ in range(3)]
     while sum(times) < 2 and len(times) < 11:
-        times.append(_timed(call)[0])
+        times.append(timed(call)[0])
     coef, se = (None if part is None else np.atleast_2d(part).tolist() for part in (coef, se))
     return {
         "first": first,

@@ -26,7 +26,7 @@ class FitWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the user's call."""
     frame, depth = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__package__", "").partition(".")[0] == "jaxglm":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("jaxglm", "contextlib"):
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, FitWarning, stacklevel=depth)
 

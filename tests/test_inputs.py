@@ -127,7 +127,7 @@ PLAIN = BINARY.assign(
         PLAIN.astype(object),
         PLAIN.astype({"a": "int8", "b": "Int8", "g": "string", "t": bool}),
         PLAIN.assign(a=PLAIN.a.map(decimal.Decimal), g=pd.Categorical(PLAIN.g, ["unused", "a", "b", "x", "c"])),
-        PLAIN.assign(g=PLAIN.g.astype(pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string())))).sort_values("g"),
+        PLAIN.assign(g=pd.arrays.ArrowExtensionArray(pa.array(PLAIN.g.tolist()).dictionary_encode())),
         PLAIN.sample(frac=1, random_state=0),
         pl.from_pandas(PLAIN, nan_to_null=False),
         pl.from_pandas(PLAIN).cast({"a": pl.Int8, "b": pl.Int32, "g": pl.Categorical, "t": pl.Boolean}),

@@ -13,7 +13,7 @@ import pytest
 import jaxglm as jg
 from jaxglm.model import estimate
 from jaxglm.runtime import matrix, placement
-from tests.support import FIVE, assert_same_fit, n_levels, over, table
+from tests.support import FIVE, assert_same_fit, over, table
 
 BINARY = table(jg.Bernoulli())
 
@@ -121,7 +121,8 @@ import sys, jax
 from jax._src import xla_bridge
 before = dict(jax.config.values)
 import jaxglm
-print(jax.config.values == before, xla_bridge.backends_are_initialized(), {'scipy.stats', 'scipy.optimize'} & set(sys.modules))
+slow = {'scipy.stats', 'scipy.optimize'} & set(sys.modules)
+print(jax.config.values == before, xla_bridge.backends_are_initialized(), slow)
 """
     assert python(code).split() == ["True", "False", "set()"]
 
@@ -132,13 +133,14 @@ def test_limits_are_enforced_before_allocating():
 import resource, time, numpy as np, pandas as pd, psutil, jaxglm as jg
 n = 1_000_000
 rng = np.random.default_rng(0)
-data = pd.DataFrame({'y': rng.integers(2, size=n), 'x': rng.normal(size=n), 'id': np.arange(n) // 4, 'a': np.arange(n) % 4000})
+data = pd.DataFrame({'y': rng.integers(2, size=n), 'x': rng.normal(size=n)})
+data = data.assign(id=data.index // 4, a=data.index % 4000)
 wide = np.broadcast_to(np.zeros(4000), (n, 4000))
 jg.design.limits._machine_memory = lambda: 2**35
 cap = psutil.Process().memory_info().vms + 2**29
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for call in (
-    *(lambda family=family: jg.fit('x ~ y', data, family) for family in ('cumulative', 'categorical', 'adjacent_category')),
+    *(lambda name=name: jg.fit('x ~ y', data, name) for name in ('cumulative', 'categorical', 'adjacent_category')),
     *(lambda right=right: jg.fit('y ~ ' + right, data, 'bernoulli') for right in ('C(id)', 'C(id):C(a)', 'C(a)')),
     lambda: jg.fit_arrays(wide, data.y, 'bernoulli'),
 ):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import jaxglm as jg
-from jaxglm.batch.scan import log_chi2_sf
+from jaxglm.batch.scan_table import log_chi2_sf
 from tests.support import MIXED, n_levels, over, quiet, table
 
 

@@ -112,14 +112,25 @@ def test_a_combination_of_columns_separates_a_large_table(dtype):
 def test_no_false_alarm(family):
     data, top = table(family, 900), n_levels(family) - 1
     strong = data.assign(y=np.searchsorted([0.0, 1.0][:top], data.x))
-    nearest = strong.x.abs().nsmallest(6).index
-    strong.loc[nearest, "y"] = 1 - strong.y[nearest]
+    for cut in range(top):
+        nearest = (strong.x - cut).abs().nsmallest(6).index
+        strong.loc[nearest, "y"] = 2 * cut + 1 - strong.y[nearest]
     rare = data.assign(y=np.where(data.index < 4, data.index % top + 1, 0))
     outlier = pd.concat([data, data[:1].assign(x=1e9, y=top)])
     fits = [jg.fit("y ~ x", case, family) for case in (strong, rare, outlier)]
     assert [fit.status for fit in fits] == ["ok"] * 3
     assert fits[0].coef.iloc[-1] > 10
     np.testing.assert_allclose(fits[2].coef, jg.fit("y ~ x", data, family).coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("far", [1e13, 1e17, 1e36])
+def test_an_absurd_outlier_never_gives_a_wrong_slope(far):
+    data = table(jg.Bernoulli())
+    want, spoilt = jg.fit("y ~ x", data, "bernoulli"), pd.concat([data, data[:1].assign(x=far, y=1)])
+    if far > 1e20:
+        with pytest.raises(jg.ConvergenceError, match="far outlier"):
+            jg.fit("y ~ x", spoilt, "bernoulli")
+    np.testing.assert_allclose(jg.fit("y ~ x", spoilt, "bernoulli", max_iter=300).coef, want.coef, atol=1e-7)
 
 
 @over(FIVE)

@@ -120,7 +120,7 @@ def _refit(fit: Fit, resampler: Resampler, n: int, bar: Any) -> Results:
     results = Results(n, model.names, bar, keeps_cov=False)
     if found.limit is None:
         shared = driver.shared_fields(problem.matrix, resampler.rows, scheme.shape, None, problem.offset, resampler.y)
-        # The last step leaves an error of about reach * tol^2 / 2 standard errors, and the screen needs reach * tol small.
+        # The last step leaves an error of reach * tol^2 / 2 standard errors at most; the screen limits reach * tol.
         reach = problem.matrix.radius * np.sqrt(largest_variance(found.cov))
         tol = min(3e-3 / np.sqrt(reach), 2e-3 / reach, 1e-2)
         batch = driver.Batch(

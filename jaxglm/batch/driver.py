@@ -25,7 +25,7 @@ from jaxglm.runtime.threads import parallel_map
 FEW_MEMBERS = 8
 _MOST_STEPS = 16
 _TOL = 1e-3
-_ACCURACY = 2e-5
+_ACCURACY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,8 @@ class Batch:
 
 
 def plan_shape(layout: Layout, n_rows: int, n_columns: int, n_members: int, placement: Placement) -> Shape:
-    return Shape.plan(n_rows, n_columns, n_members, partial(values_per_row, layout), placement)
+    square_matrices = 8 * layout.n_params(n_columns) ** 2
+    return Shape.plan(n_rows, n_columns, n_members, partial(values_per_row, layout), square_matrices, placement)
 
 
 def shared_fields(

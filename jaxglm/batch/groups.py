@@ -12,12 +12,14 @@ from jaxglm.batch.mixed_prediction import member_values
 from jaxglm.batch.partition import Partition
 from jaxglm.batch.results import Results
 from jaxglm.core.families import Family, as_family
+from jaxglm.core.layout import Layout
 from jaxglm.design.design import from_formula
 from jaxglm.design.grouping import grouping_columns, groups_among, groups_of
 from jaxglm.design.table import Table
 from jaxglm.errors import DataError
 from jaxglm.model.basis import Basis
-from jaxglm.model.model import Model
+from jaxglm.model.loaded import basis_of, warn_of_design
+from jaxglm.model.model import Model, check_names, coefficient_names, reported_part
 from jaxglm.model.options import FitKeywords, Options
 from jaxglm.model.prediction import Kind, Positions, Query, labelled, where_identified
 from jaxglm.runtime.progress import progress_bar
@@ -45,18 +47,18 @@ def fit_groups(
     columns = grouping_columns(table, by)
     group_of, keys = groups_of(columns)
     design, outcome, X = from_formula(formula, table, scope, family, chosen.for_rows, columns)
+    response = outcome.settle(design.selection.used(), family, chosen.levels, chosen.reference)
+    layout, names = Layout(family, len(response.levels)), coefficient_names(family, response.model_levels, design)
+    check_names(names)
     with serial_blas, progress_bar(len(keys), "groups", progress) as bar:
-        shared = Model.prepare(design, outcome, X, family, chosen)
-        shared.warn_of_data()
-        design, basis = shared.design, shared.basis
+        basis = basis_of(design, X, layout, chosen)
+        response.warn_of_empty_levels()
+        warn_of_design(design, basis)
         member_of = design.selection.of_design(group_of)
-        partition = Partition(
-            design, shared.response, X, member_of, len(keys), family, chosen.for_members, basis.aliased
-        )
-        results = Results(len(keys), shared.names, bar)
-        estimable = shared.problem.free[shared.reported]
-        del shared  # and its copy of the matrix
+        partition = Partition(design, response, X, member_of, len(keys), family, chosen.for_members, basis.aliased)
+        results = Results(len(keys), names, bar)
         partition.fit(results)
+    estimable = layout.per_parameter(True, ~basis.aliased)[reported_part(layout, design)]
     results.warn_of_failures(keys, "groups", np.isnan(results.coef[:, estimable]).any(axis=1))
     named = isinstance(by, str) or len(columns) > 1 or (isinstance(by, list | tuple) and len(by) != len(table.index))
     return Fits(_Groups(partition, basis, group_of, keys if named else None), keys, results, partition.nobs)

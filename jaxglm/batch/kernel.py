@@ -73,13 +73,12 @@ def _solve_member(task: Task, shared: dict[str, Any], settings: Settings, own: d
     total, radius = counts.sum(), jnp.sqrt(squared_radius)
     tol = jnp.maximum(settings.tol, newton.default_tolerance(total, dtype))
     if task.method == "one_step":
-        step, cov = member.newton_step(params)
-        found = newton.Maximum(params + step, jnp.zeros((), dtype), cov, 0, 1, jnp.isfinite(step).all())
+        found = member.full_step(params, jnp.inf)._replace(decrement=0)  # no maximum is claimed, so none is screened
     elif task.method == "newton":
         found = member.solve(tol, settings.max_iter)
     else:
         # float32 steps get no closer than a few roundings of the parameters.
-        aim = jnp.maximum(jnp.minimum(tol, settings.accuracy) / 2, 3e-7 * jnp.sqrt(total))
+        aim = jnp.maximum(jnp.minimum(tol / 2, settings.accuracy / 10), 3e-7 * jnp.sqrt(total))
         found = member.short_cut(aim, tol, params, settings.cov, task.loglik)
 
     variance = largest_variance(found.cov)
@@ -92,4 +91,4 @@ def _solve_member(task: Task, shared: dict[str, Any], settings: Settings, own: d
 
 
 def _longest_squared(X: Array, weights: Array) -> Array:
-    return jnp.where(weights > 0, (X * X).sum(axis=1), 0).max()
+    return jnp.where(weights > 0, X[:, 0] ** 2 if X.shape[1] == 1 else (X * X).sum(axis=1), 0).max()

@@ -21,7 +21,7 @@ from jaxglm.design.response import Outcome, Response, TooFewLevels
 from jaxglm.design.rows import missing_error
 from jaxglm.design.table import Table
 from jaxglm.errors import DataError, listing
-from jaxglm.model.loaded import Loaded
+from jaxglm.model.loaded import Loaded, warn_of_design
 from jaxglm.model.model import Model, coefficient_names, reported_part
 from jaxglm.model.options import FitKeywords, Options
 from jaxglm.model.prediction import Kind, Positions, Query, labelled, where_identified
@@ -56,7 +56,7 @@ def fit_outcomes(
     design, read, X = from_right_side(formula, Table(data), scope, family, chosen.for_rows, keys.tolist())
     with serial_blas, progress_bar(len(keys), "outcomes", progress) as bar:
         loaded = Loaded.of(design, X, Layout(family, 2), chosen)
-        loaded.warn_of_data()
+        warn_of_design(loaded.design, loaded.basis)
         members = _Outcomes(loaded, read, family, chosen)
         results = members.fit(bar)
     results.warn_of_failures(keys, "outcomes", members.incomplete(results))

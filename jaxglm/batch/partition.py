@@ -46,7 +46,7 @@ class Partition:
     def _order(self) -> np.ndarray:
         """The rows used, member by member."""
         rows = np.arange(len(self.X)) if self._weights is None else np.flatnonzero(self._weights)
-        members = self.member_of[rows]
+        members = self.member_of if self._weights is None else self.member_of[rows]
         in_order = (members[1:] >= members[:-1]).all()
         return rows if in_order else rows[np.argsort(members.astype(np.min_scalar_type(self.n_members)), kind="stable")]
 
@@ -59,7 +59,10 @@ class Partition:
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        return np.searchsorted(self.member_of[self._order], np.arange(self.n_members + 1))
+        sizes = (
+            self.nobs if self._weights is None else np.bincount(self.member_of[self._order], minlength=self.n_members)
+        )
+        return np.r_[0, sizes.cumsum()].astype(int)
 
     @property
     def nobs(self) -> np.ndarray:

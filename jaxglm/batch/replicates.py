@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -129,12 +130,10 @@ class Bootstrap:
         if not fit.converged:
             raise DataError("BCa intervals need a finite estimate, and this fit is separated. Use method='percentile'.")
         influence = row_influence(fit._model, fit._estimate)
-        if self._statistic is not None:
+        if (statistic := self._statistic) is not None:
             with precision_scope():
-                flat = jax.jacfwd(lambda coef: _flattened(self._statistic(coef))[0])(
-                    jnp.asarray(fit.coef.fillna(0).to_numpy())
-                )  # pyright: ignore[reportOptionalCall]
-            influence = influence @ np.asarray(flat).T
+                jacobian = jax.jacfwd(lambda coef: _flattened(statistic(coef))[0])(fit.coef.fillna(0).to_numpy())
+            influence = influence @ np.asarray(jacobian).T
         influence, counts = self._resampler.scheme.units(influence)
         spread = counts @ influence**2
         acceleration = np.where(spread > 0, counts @ influence**3 / (6 * spread**1.5), 0)
@@ -153,6 +152,8 @@ def apply_statistic(statistic: Callable[[Any], Any], coef: pd.DataFrame) -> pd.D
     """`statistic` of each row of coefficients. It is NaN where they all are."""
     try:
         with precision_scope():
+            with suppress(AttributeError), np.errstate(all="ignore"):
+                statistic(coef.to_numpy()[0])  # JAX would clamp an index that is out of range
             names = _flattened(statistic(jnp.asarray(coef.to_numpy()[0])))[1]
             values = np.array(jax.vmap(lambda row: _flattened(statistic(row))[0])(jnp.asarray(coef.to_numpy())))
     except (TypeError, IndexError) as error:

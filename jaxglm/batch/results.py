@@ -22,45 +22,38 @@ _PENDING = -1
 class Results:
     """A row for each member and a column for each of `names`. Whatever is not filled in stays NaN."""
 
-    def __init__(self, n_members: int, names: list[str], bar: Any, keeps_cov: bool = True) -> None:
+    def __init__(self, n_members: int, names: list[str], bar: Any = None, keeps_cov: bool = True) -> None:
         self.names = pd.Index(names)
         self.coef = np.full((n_members, len(names)), np.nan)
         self.cov = np.full((n_members if keeps_cov else 0, len(names), len(names)), np.nan)
         self.loglik = np.full(n_members, np.nan)
         self.codes = np.full(n_members, _PENDING, np.int8)
-        self._advance = bar.update
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_advance"}
+        self._position = {name: position for position, name in enumerate(names)}
+        self._bar = bar
 
     def keep(
         self, numbers: np.ndarray, names: list[str], coef: np.ndarray, cov: Any, loglik: Any, status: int = OK
     ) -> None:
         """Record members whose coefficients have these `names`. One whose variance is zero was not estimated."""
-        positions = self._positions(names)
-        source = np.flatnonzero(positions >= 0)
-        if cov is not None:
-            absent = np.diagonal(cov, axis1=1, axis2=2) == 0
-            coef = np.where(absent, np.nan, coef)
-            if len(self.cov):
-                cov = np.where(absent[:, None] | absent[:, :, None], np.nan, cov) if absent.any() else cov
-                if len(source) == len(names) == len(self.names) and (positions == source).all():
-                    self.cov[numbers] = cov
-                else:
-                    self.cov[np.ix_(numbers, positions[source], positions[source])] = cov[:, source][:, :, source]
-        self.coef[np.ix_(numbers, positions[source])] = coef[:, source]
+        source = [place for place, name in enumerate(names) if name in self._position]
+        target = np.array([self._position[names[place]] for place in source], int)
+        if cov is not None and (absent := np.diagonal(cov, axis1=1, axis2=2) == 0).any():
+            coef, cov = np.where(absent, np.nan, coef), np.where(absent[:, None] | absent[:, :, None], np.nan, cov)
+        if names == list(self._position):
+            self.coef[numbers] = coef
+            if cov is not None and len(self.cov):
+                self.cov[numbers] = cov
+        else:
+            self.coef[np.ix_(numbers, target)] = coef[:, source]
+            if cov is not None and len(self.cov):
+                self.cov[np.ix_(numbers, target, target)] = cov[:, source][:, :, source]
         self.loglik[numbers] = loglik
         self.mark(numbers, status)
 
-    def _positions(self, names: list[str]) -> np.ndarray:
-        last = getattr(self, "_last_names", None)
-        if last is None or last[0] != names:
-            last = self._last_names = names, self.names.get_indexer(pd.Index(names))
-        return last[1]
-
     def mark(self, numbers: np.ndarray, status: int) -> None:
         self.codes[numbers] = status
-        self._advance(len(numbers))
+        if self._bar is not None:
+            self._bar.update(len(numbers))
 
     def pending(self, among: np.ndarray | None = None) -> np.ndarray:
         return np.flatnonzero(self.codes == _PENDING) if among is None else among[self.codes[among] == _PENDING]
@@ -84,9 +77,7 @@ class Results:
     def status(self, keys: pd.Index) -> pd.Series:
         return pd.Series(np.array(STATUSES, object)[self.codes], keys, name="status", dtype=str)
 
-    def warn_of_failures(
-        self, keys: pd.Index, members: str, incomplete: np.ndarray | None = None, advice: str = ""
-    ) -> None:
+    def warn_of_failures(self, keys: pd.Index, members: str, incomplete: Any = False, advice: str = "") -> None:
         """One warning for all. `incomplete` members are sound, but lack some coefficients."""
         failed = self.codes != OK
         sentences = []
@@ -97,7 +88,7 @@ class Results:
                 f"{failed.sum():,} of {len(keys):,} {members} are not ok ({causes}): {listing(keys[failed], 5)}. "
                 f"See status. {advice}".strip()
             )
-        if incomplete is not None and (incomplete := incomplete & ~failed).any():
+        if (incomplete := incomplete & ~failed).any():
             sentences.append(
                 f"In {incomplete.sum():,} of {len(keys):,} {members} some coefficients are NaN, as their rows lack a "
                 f"level or a column does not vary: {listing(keys[incomplete], 5)}."

@@ -1,18 +1,16 @@
 """`scan`: each of many candidate columns, added in turn to a fitted model."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from jaxglm.batch import driver
 from jaxglm.batch.member import member_model
 from jaxglm.batch.results import NOT_CONVERGED, OK, TOO_FEW, Results
+from jaxglm.batch.scan_table import scan_table
 from jaxglm.design.candidates import Candidates
 from jaxglm.errors import DataError, check_choice
 from jaxglm.model.model import Model
@@ -57,62 +55,82 @@ def scan(
     source = Candidates.read(candidates, model.design.table, table_rows, missing_value)
     names = model.layout.family.slope_names(model.response.model_levels, _CANDIDATE)
     with progress_bar(len(source.names), "candidates", progress) as bar:
-        work = _Scan(fit, source, test, Results(len(source.names), names, bar))
+        results = Results(len(source.names), names, bar)
+        work = _Scan(fit, source, test, results)
         for start in range(0, len(source.names), _SLAB):
             work.run(np.arange(start, min(start + _SLAB, len(source.names))))
-    results = work.results
     results.codes[(results.codes == OK) & np.isnan(results.coef).any(axis=1)] = TOO_FEW
+    results.codes[(results.codes == OK) & np.isnan(work.null_loglik)] = NOT_CONVERGED
     results.warn_of_failures(source.names, "candidates")
-    return work.table()
+    return scan_table(results, source.names, test, work.null_loglik, work.nobs, model.response.model_levels[1:])
 
 
-class _Silent:
-    def update(self, _: int) -> None: ...
-
-
-@dataclass
 class _Scan:
-    fit: Fit
-    source: Candidates
-    test: Test
-    results: Results
+    """Fills in `results`, and for each candidate the weight of its rows and the null model's log-likelihood on them."""
 
-    def __post_init__(self) -> None:
-        self.model = self.fit._model
+    def __init__(self, fit: Fit, source: Candidates, test: Test, results: Results) -> None:
+        self.fit, self.model, self.source, self.test, self.results = fit, fit._model, source, test, results
         problem = self.model.problem
         self.rows = problem.used_rows
         self.weights = np.ones(len(self.rows)) if problem.weights is None else problem.weights[self.rows]
         self.options = Options(dtype=problem.dtype, devices=problem.placement.devices)
-        self.nobs = np.full(len(self.source.names), self.fit.nobs)
-        self.null_loglik = np.full(len(self.source.names), self.fit.loglik)
+        self.nobs = np.full(len(source.names), fit.nobs)
+        self.null_loglik = np.full(len(source.names), fit.loglik)
+
+    def run(self, numbers: np.ndarray) -> None:
+        """`numbers` are consecutive."""
+        results, k = self.results, self.model.layout.slopes_per_column
+        nulls = self._refit_nulls(numbers) if self.test != "wald" and self.source.may_be_missing else None
+        if self.fit.converged:
+            batch = self._batch(numbers[0], nulls if self.test == "score" else None)
+            rounds = batch.one_step(numbers) if self.test == "score" else batch.solve(numbers, self._drop_constant)
+            for done, solved in rounds:
+                results.keep(done, list(results.names), solved.params[:, -k:], solved.cov[:, -k:, -k:], solved.loglik)
+        left = self._drop_constant(results.pending(numbers))
+        if self.test == "score":
+            results.mark(left, TOO_FEW)
+        results.settle(lambda number: self._model_of(number, with_candidate=True), self.options, left)
 
     @cached_property
     def _null_batch(self) -> driver.Batch:
         """The fitted model, on the rows where a candidate is present."""
-        problem, layout = self.model.problem, self.model.layout
-        shape = driver.plan_shape(layout, len(self.rows), problem.matrix.n_columns, len(self.nobs), problem.placement)
+        problem, found = self.model.problem, self.fit._estimate
+        shape = driver.plan_shape(
+            problem.layout, len(self.rows), problem.matrix.n_columns, len(self.nobs), problem.placement
+        )
         shared = driver.shared_fields(
             problem.matrix, self.rows, shape, problem.weights, problem.offset, problem.y[self.rows]
         )
-        found = self.fit._estimate
 
         def varying(numbers: np.ndarray) -> dict[str, Any]:
             return {"weights": shape.vectors(self.weights * ~self.source.columns(numbers)[1])}
 
         return driver.Batch(
-            layout, shape, shared, varying, problem.free, self.options, problem.matrix.radius, found.params, found.cov
+            problem.layout,
+            shape,
+            shared,
+            varying,
+            problem.free,
+            self.options,
+            problem.matrix.radius,
+            found.params,
+            found.cov,
         )
 
-    def _batch(self, starts: Callable[[np.ndarray], np.ndarray] | None) -> driver.Batch:
+    def _batch(self, first: int, starts: np.ndarray | None) -> driver.Batch:
+        """The candidate's slopes start at zero; the others at the fit, or at `starts`, whose row 0 is for `first`."""
         null, k = self._null_batch, self.model.layout.slopes_per_column
 
         def varying(numbers: np.ndarray) -> dict[str, Any]:
             values, missing = self.source.columns(numbers)
             own: dict[str, Any] = {"added": null.shape.vectors(values, values.dtype)[:, :, None]}
             if self.source.may_be_missing:
-                weights = self.weights * ~missing
-                self.nobs[numbers], own["weights"] = weights.sum(axis=1), null.shape.vectors(weights)
-            return own if starts is None else own | {"params": batch.padded(np.pad(starts(numbers), [(0, 0), (0, k)]))}
+                weights = null.shape.vectors(~missing, bool)
+                own["weights"] = weights if self.model.problem.weights is None else weights * null.shared["weights"]
+                self.nobs[numbers] = own["weights"].sum(axis=(1, 2))
+            if starts is not None:
+                own["params"] = batch.padded(np.pad(starts[numbers - first], [(0, 0), (0, k)]))
+            return own
 
         batch = replace(
             null,
@@ -125,53 +143,36 @@ class _Scan:
         )
         return batch
 
-    def run(self, numbers: np.ndarray) -> None:
-        results, k = self.results, self.model.layout.slopes_per_column
-        starts = self._refit_nulls(numbers) if self.test != "wald" and self.source.may_be_missing else None
-        if self.fit.converged:
-            batch = self._batch(starts if self.test == "score" else None)
-            rounds = batch.one_step(numbers) if self.test == "score" else batch.solve(numbers, self._drop_constant)
-            for done, solved in rounds:
-                results.keep(done, list(results.names), solved.params[:, -k:], solved.cov[:, -k:, -k:], solved.loglik)
-        left = self._drop_constant(results.pending(numbers))
-        if self.test == "score":
-            results.mark(left, TOO_FEW)
-        results.settle(lambda number: self._model_of(number, with_candidate=True), self.options, left)
-
     def _drop_constant(self, numbers: np.ndarray) -> np.ndarray:
         """Candidates that do not vary are common, and need no fit to tell."""
         varies = np.ones(len(numbers), bool)
         for position, number in enumerate(numbers):
             (values,), (missing,) = self.source.columns(number[None])
-            self.nobs[number] = self.weights @ ~missing
-            varies[position] = not missing.all() and (not self.model.design.intercept or np.ptp(values[~missing]) != 0)
+            self.nobs[number], present = self.weights @ ~missing, values[~missing]
+            varies[position] = (present != (present[:1] if self.model.design.intercept else 0)).any()
         self.results.mark(numbers[~varies], TOO_FEW)
         return numbers[varies]
 
-    def _refit_nulls(self, numbers: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Fit the model without the candidate on the rows of each. Returns a look-up of their parameters."""
+    def _refit_nulls(self, numbers: np.ndarray) -> np.ndarray:
+        """Refit the model without the candidate for those that have missing values. Returns the parameters of all."""
         model, first = self.model, numbers[0]
         params = np.tile(self.fit._estimate.params, (len(numbers), 1))
-        gaps = np.concatenate(
-            [self.source.columns(part)[1].any(axis=1) for part in np.array_split(numbers, -(-len(numbers) // 64))]
-        )
-        nulls = Results(len(numbers), model.names, _Silent(), keeps_cov=False)
-        nulls.keep(np.flatnonzero(~gaps), [], params[~gaps, :0], None, self.fit.loglik)
-        for done, solved in self._null_batch.solve(numbers[gaps]) if self.fit.converged else ():
-            params[done - first] = solved.params
-            nulls.keep(done - first, [], solved.params[:, :0], None, solved.loglik)
-        left = nulls.pending()
-        nulls.settle(lambda number: self._model_of(first + number, with_candidate=False), self.options)
-        for number in left:
-            coef = np.zeros(len(model.problem.free))
-            coef[model.reported] = nulls.coef[number]
-            with np.errstate(invalid="ignore"):
-                params[number] = model.basis.from_user(model.layout, np.where(model.problem.free, coef, 0))
-        self.null_loglik[numbers] = nulls.loglik
-        return lambda chunk: params[chunk - first]
+        strips = np.array_split(numbers, -(-len(numbers) // 64))
+        left = np.concatenate([self.source.columns(strip)[1].any(axis=1) for strip in strips])
+        for done, solved in self._null_batch.solve(numbers[left]) if self.fit.converged else ():
+            params[done - first], self.null_loglik[done], left[done - first] = solved.params, solved.loglik, False
+
+        single = Results(int(left.sum()), model.names, keeps_cov=False)
+        single.settle(lambda place: self._model_of(numbers[left][place], with_candidate=False), self.options)
+        self.null_loglik[numbers[left]] = single.loglik
+        coef = np.zeros((len(model.problem.free), len(single.coef)))
+        coef[model.reported] = single.coef.T
+        with np.errstate(invalid="ignore"):
+            params[left] = model.basis.from_user(model.layout, np.where(model.problem.free[:, None], coef, 0)).T
+        return params
 
     def _model_of(self, number: int, with_candidate: bool) -> Model:
-        model = self.model
+        model, family = self.model, self.fit.family
         (values,), (missing,) = self.source.columns(np.array([number]))
         rows = self.rows[~missing]
         design, X, aliased = (
@@ -183,48 +184,4 @@ class _Scan:
             design = replace(design, columns=[*design.columns, _CANDIDATE])
             X, aliased = np.column_stack([X, values[~missing]]), np.append(aliased, False)
         outcome = model.response.outcome(model.problem.y[rows])
-        return member_model(
-            design,
-            outcome,
-            X,
-            model.layout.family,
-            self.options,
-            aliased,
-            model.response.reference_for(model.layout.family),
-        )
-
-    def table(self) -> pd.DataFrame:
-        results = self.results
-        coef, df = results.coef, results.coef.shape[1]
-        se = np.sqrt(np.diagonal(results.cov, axis1=1, axis2=2))
-        if self.test == "lr":
-            results.codes[(results.codes == OK) & np.isnan(self.null_loglik)] = NOT_CONVERGED
-            squared = np.where(results.codes == TOO_FEW, np.nan, np.maximum(2 * (results.loglik - self.null_loglik), 0))
-        else:
-            finite, squared = np.isfinite(se).all(axis=1), np.full(len(coef), np.nan)
-            squared[finite] = (
-                coef[finite] * np.linalg.solve(results.cov[finite], coef[finite][..., None])[..., 0]
-            ).sum(axis=1)
-        log_p = log_chi2_sf(squared, df)
-        columns = {
-            "estimate": coef[:, 0] if df == 1 else np.nan,
-            "std_error": se[:, 0] if df == 1 else np.nan,
-            "statistic": coef[:, 0] / se[:, 0] if self.test == "wald" and df == 1 else squared,
-            "p_value": np.exp(log_p),
-            "neg_log10_p": 0 - log_p / math.log(10),
-            "nobs": self.nobs,
-            "status": results.status(self.source.names).array,
-        }
-        for j, level in enumerate(self.model.response.model_levels[1:] if df > 1 else ()):
-            columns |= {f"estimate: {level}": coef[:, j], f"std_error: {level}": se[:, j]}
-        return pd.DataFrame(columns, self.source.names)
-
-
-def log_chi2_sf(x: np.ndarray, df: int) -> np.ndarray:
-    """The log of the chi-squared tail, from its finite series, which does not underflow."""
-    half = x / 2
-    total = math.log(2) + special.log_ndtr(-np.sqrt(x)) if df % 2 else np.full(len(x), -np.inf)
-    with np.errstate(invalid="ignore"):
-        for power in np.arange(df % 2 / 2, df / 2):
-            total = np.logaddexp(total, special.xlogy(power, half) - half - special.gammaln(power + 1))
-    return np.minimum(total, 0)
+        return member_model(design, outcome, X, family, self.options, aliased, model.response.reference_for(family))

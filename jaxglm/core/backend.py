@@ -49,7 +49,7 @@ def inverse_positive(matrix: Any) -> Any:
 
 
 def _solve_on_host(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    _, solution, failed = lapack.dposv(matrix, right, lower=True)
+    _, solution, failed = lapack.dposv(matrix, right, lower=True)  # pyright: ignore[reportAttributeAccessIssue]
     return np.full_like(solution, np.nan) if failed else solution
 
 

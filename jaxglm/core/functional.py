@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -116,10 +117,10 @@ def fit(
     """
     family = as_family(family)
     if n_levels is None and family.fixed_levels is None:
-        if isinstance(y, jax.core.Tracer):
-            raise DataError("Pass n_levels: under jit or vmap it cannot be read from y.")
-        with jax.ensure_compile_time_eval():
-            n_levels = int(jnp.max(jnp.asarray(y))) + 1
+        try:
+            n_levels = int(np.max(np.asarray(y))) + 1
+        except jax.errors.TracerArrayConversionError:
+            raise DataError("Pass n_levels: under jit or vmap it cannot be read from y.") from None
     layout = _layout(family, n_levels or 2)
     return _fit(layout, _rows(layout, jnp.asarray(X), y, weights, offset))
 

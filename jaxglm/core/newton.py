@@ -48,7 +48,7 @@ def maximise(evaluate: Callable[[Any], Derivatives], start: Any, free: Any, tol:
         return (state.decrement > tol) & (state.steps < max_iter) & ~stuck
 
     def iterate(state: _State) -> _State:
-        return _advance(state, pinned(evaluate(state.params + state.step), free))
+        return _advance(state, _pinned(evaluate(state.params + state.step), free))
 
     nothing = Derivatives(-infinity, zero, xp.diag(zero))
     state = _State(start, nothing, zero, infinity, xp.asarray(False), xp.asarray(0, xp.int32))
@@ -57,23 +57,33 @@ def maximise(evaluate: Callable[[Any], Derivatives], start: Any, free: Any, tol:
     return Maximum(
         params=xp.where(converged, state.params + state.step, state.params),
         loglik=state.at.loglik + xp.where(converged, state.decrement**2 / 2, 0),
-        cov=covariance(state.at, free),
+        cov=_covariance(state.at, free),
         decrement=state.decrement,
         steps=state.steps,
         converged=converged,
     )
 
 
-def pinned(at: Derivatives, free: Any) -> Derivatives:
+def full_step(at: Derivatives, params: Any, free: Any, tol: Any) -> Maximum:
+    """One step without safeguards, for a point that should be at the maximum already."""
+    xp, at = namespace(params), _pinned(at, free)
+    cov = _covariance(at, free)
+    step = times(cov, at.score)
+    decrement = xp.sqrt((at.score * step).sum())
+    return Maximum(
+        params + step, at.loglik + decrement**2 / 2, cov, decrement, 1, (decrement <= tol) & xp.isfinite(at.loglik)
+    )
+
+
+def _pinned(at: Derivatives, free: Any) -> Derivatives:
     """Derivatives under which only the `free` parameters move."""
     xp = namespace(at.score)
     information = xp.where(free[:, None] & free[None], at.information, xp.eye(len(free), dtype=at.score.dtype))
     return Derivatives(at.loglik, xp.where(free, at.score, 0), information)
 
 
-def covariance(at: Derivatives, free: Any) -> Any:
-    """The inverse of a `pinned` information."""
-    return namespace(at.score).where(free[:, None] & free[None], inverse_positive(at.information), 0)
+def _covariance(pinned: Derivatives, free: Any) -> Any:
+    return namespace(pinned.score).where(free[:, None] & free[None], inverse_positive(pinned.information), 0)
 
 
 def _advance(state: _State, trial: Derivatives) -> _State:
@@ -85,8 +95,9 @@ def _advance(state: _State, trial: Derivatives) -> _State:
     decrement = xp.sqrt(xp.abs((trial.score * step).sum()))
 
     slack = 64 * float(xp.finfo(params.dtype).eps) * xp.abs(trial.loglik)
+    gained = trial.loglik >= state.at.loglik + 1e-3 * (state.at.score * state.step).sum() - slack
     # Close to the maximum the gain is rounding noise, so the score decides.
-    improved = (trial.loglik >= state.at.loglik - slack) | ((state.decrement < 1e-2) & (decrement < state.decrement))
+    improved = gained | ((state.decrement < 1e-2) & (decrement < state.decrement) & concave)
     # Where the likelihood is nearly flat, a full step would need dozens of halvings to come back.
     longest = 4 * (1 + xp.abs(params).max())
     step = step * (longest / xp.maximum(xp.abs(step).max(), longest))
@@ -122,11 +133,11 @@ class _Approach(NamedTuple):
     going: Any
 
 
-def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_steps: Any) -> Any:
+def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_steps: Any, worst_rate: float) -> Any:
     """Get near the maximum on scores alone, with the inverse information `cov` of a similar problem.
 
-    Stops when the next decrement should be under `tol`, or when the steps stop shrinking. The result
-    proves nothing: it is a start for `maximise`.
+    Stops when the next decrement should be under `tol`, or when one is over `worst_rate` times the last.
+    The result proves nothing: it is a start for `maximise`.
     """
     xp = namespace(start)
 
@@ -137,9 +148,11 @@ def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_st
         step = times(cov, gradient)
         decrement = xp.sqrt((gradient * step).sum())
         rate = xp.where(state.steps == 0, 1, decrement / state.decrement)
-        going = (decrement * rate > tol) & ((rate < 0.7) | (state.steps == 0))
+        going = (decrement * rate > tol) & ((rate < worst_rate) | (state.steps == 0))
         moved = _Approach(params, gradient, step, cov, decrement, state.steps + 1, going)
-        return choose(decrement < state.decrement, moved, state._replace(step=zero, going=xp.asarray(False)))
+        return choose(
+            decrement < max(worst_rate, 1) * state.decrement, moved, state._replace(step=zero, going=xp.asarray(False))
+        )
 
     zero = xp.zeros_like(start)
     state = _Approach(

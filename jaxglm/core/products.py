@@ -17,7 +17,7 @@ def times_columns(values: Array, rows: Rows) -> Array:
     result = contract("pn,n->p", rows.X, values[0])[None] if single else contract("kn,pn->kp", values, rows.X)
     if rows.added is None:
         return result
-    return jnp.concatenate([result, (values * rows.added).sum(axis=1, keepdims=True)], axis=1)
+    return jnp.concatenate([result, contract("kn,n->k", values, rows.added[0])[:, None]], axis=1)
 
 
 def grams(weights: Array, rows: Rows, sharing: int = 1) -> Array:

@@ -11,8 +11,7 @@ from jax import Array, lax
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
-from jaxglm.core.backend import times
-from jaxglm.core.layout import Layout, Rows
+from jaxglm.core.layout import Layout, Rows, contract
 from jaxglm.core.products import sum_by_level
 
 _MOST_SCORE_STEPS = 16
@@ -20,10 +19,14 @@ _MOST_SCORE_STEPS = 16
 
 def standardised(X: Array, weights: Array, centred: Any = True) -> tuple[Array, Array, Array]:
     """(X - centre) / scale for tiles of (columns, rows), the centre and the scale. A fit depends on neither."""
-    share = lax.stop_gradient(weights / weights.sum())[:, None]
-    centre = lax.stop_gradient((X * share).sum(axis=(0, 2))) * centred
+    share = lax.stop_gradient(weights / weights.sum())
+
+    def mean(values: Array) -> Array:
+        return contract("tpn,tn->tp", lax.stop_gradient(values), share).sum(axis=0)
+
+    centre = mean(X) * centred
     deviations = X - centre[None, :, None]
-    scale = lax.stop_gradient((jnp.abs(deviations) * share).sum(axis=(0, 2)))
+    scale = mean(jnp.abs(deviations))
     # What rounding leaves of a constant column must not be blown up into data.
     varies = scale > 100 * jnp.finfo(scale.dtype).eps * jnp.abs(centre)
     scale = jnp.where(varies, scale, jnp.maximum(jnp.abs(centre), 1))
@@ -80,11 +83,8 @@ class Member:
 
         return sum_over_tiles(of_tile, self.tiles, len(self.tiles.y), params)
 
-    def newton_step(self, params: Array) -> tuple[Array, Array]:
-        """The full step from `params`, with no safeguard, and the covariance there."""
-        at = newton.pinned(self.derivatives(params, loglik=False), self.free)
-        cov = newton.covariance(at, self.free)
-        return times(cov, at.score), cov
+    def full_step(self, params: Array, tol: Any, loglik: bool = False) -> newton.Maximum:
+        return newton.full_step(self.derivatives(params, loglik), params, self.free, tol)
 
     def solve(self, tol: Any, max_iter: Any) -> newton.Maximum:
         return newton.maximise(self.derivatives, self.start(), self.free, tol, max_iter)
@@ -98,10 +98,9 @@ class Member:
         rough = replace(self, tiles=tiles)
         start = rough.start() if params is None else params
         if cov is None:
-            step, cov = rough.newton_step(start)
-            start = start + step
-        near = newton.approach(rough.score, start, cov, aim, _MOST_SCORE_STEPS).astype(self.tiles.X.dtype)
-        return newton.maximise(partial(self.derivatives, loglik=loglik), near, self.free, tol, 1)
+            start, _, cov, *_ = rough.full_step(start, tol)
+        near = newton.approach(rough.score, start, cov, aim, _MOST_SCORE_STEPS, worst_rate=1.5)
+        return self.full_step(near.astype(self.tiles.X.dtype), tol, loglik)
 
 
 def _single_precision(values: Array) -> Array:

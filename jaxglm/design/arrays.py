@@ -33,7 +33,7 @@ class Matrix:
         if hasattr(X, "toarray"):
             raise DataError(f"{name} is sparse. Pass {name}.toarray().")
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(np.float64).filled(np.nan)
+            X = np.ma.filled(X.astype(np.float64), np.nan)
         if isinstance(X, np.ndarray) or not hasattr(X, "__array_namespace__"):
             try:
                 X = np.asarray(X)

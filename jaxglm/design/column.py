@@ -10,7 +10,7 @@ import pandas as pd
 from jaxglm.errors import DataError, listing
 
 _REAL = {"floating", "mixed-integer-float", "decimal", "empty"}
-_SCIENTIFIC_OR_DECORATED = r"[-+−(<>~]?\s*[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£¥]?\)?"
+_SCIENTIFIC_OR_DECORATED = r"[-+\u2212(<>~]?\s*[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£¥]?\)?"
 _NUMBER_AS_TEXT = re.compile(_SCIENTIFIC_OR_DECORATED, re.IGNORECASE)
 
 
@@ -37,7 +37,9 @@ class Column:
             return cls(name, values.astype(bool if values.dtype.kind == "b" else np.int64), np.zeros(len(values), bool))
         series = pd.Series(values)
         if isinstance(series.dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
-            series = series.array.__arrow_array__().to_pandas()  # pyright: ignore[reportAttributeAccessIssue]
+            # The order of an unordered dictionary's labels is an accident of the file.
+            labels = series.array.__arrow_array__().to_pandas()  # pyright: ignore[reportAttributeAccessIssue]
+            series = labels if labels.cat.ordered else labels.astype(object)
         if isinstance(series.dtype, pd.CategoricalDtype):
             return cls(name, series.array.copy(), series.isna().to_numpy(), declared=True)
         kind = pd.api.types.infer_dtype(series, skipna=True)
@@ -78,8 +80,9 @@ class Column:
         if self.is_number and len(self.values) and not self.missing.any():
             # Small whole numbers need no hashing.
             low, high = self.values.min().item(), self.values.max().item()
-            if high - low < 100 and abs(low) < 1e9 and (self.values.dtype != float or _is_whole(self.values)):
-                codes = (self.values - low if low else self.values).astype(np.int8)
+            narrow = high - low < min(100 + len(self.values) // 50, 2**15) and abs(low) < 1e9
+            if narrow and (self.values.dtype != float or _is_whole(self.values)):
+                codes = (self.values - low if low else self.values).astype(np.int16)
                 return codes, [type(low)(low + step) for step in range(int(high - low) + 1)]
         codes = np.full(len(self.missing), -1)
         codes[~self.missing], labels = pd.factorize(self.values[~self.missing], sort=True)

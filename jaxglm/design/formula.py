@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import pandas as pd
-from formulaic import Formula, ModelSpec
+from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
@@ -56,7 +56,7 @@ def _parse(formula: str, available: tuple[str, ...]) -> ParsedFormula:
     context = {"__formulaic_variables_available__": available}
     try:
         tree = _PARSER.get_ast(formula, context=context)
-        parsed: Any = Formula(formula, _context=context)
+        parsed: Any = Formula.from_spec(formula, context=context)
     except (FormulaicError, SyntaxError) as error:
         cause = str(error).split("\n")[0]
         raise DataError(f"Cannot read {formula!r}: {cause} Put a name with spaces or signs in `backticks`.") from error
@@ -130,7 +130,7 @@ def _blocks(parsed: ParsedFormula, intercept: bool, spanning: frozenset[str]) ->
         return Factor(factor.expr, eval_method="lookup")
 
     constant = [Term([Factor("1", eval_method="literal")])] * intercept
-    formula = Formula(constant + [Term(map(looked_up, term.factors)) for term in parsed.terms])
+    formula: Any = SimpleFormula(constant + [Term(map(looked_up, term.factors)) for term in parsed.terms])  # pyright: ignore[reportArgumentType]
     spec: Any = ModelSpec(formula, output="numpy").get_model_matrix(pd.DataFrame(stand_in, range(2))).model_spec
     return tuple(
         Block(_term_name(term), tuple((part.factor.expr, part.reduced) for part in scoped.factors), scoped.scale)

@@ -29,14 +29,19 @@ def groups_of(columns: Sequence[Column]) -> tuple[np.ndarray, pd.Index]:
     complete = ~np.logical_or.reduce([column.missing for column in columns])
     if len(columns) == 1:
         codes = coded[0][0]
-        kept = np.bincount(codes[complete], minlength=len(levels[0])) + columns[0].declared > 0
-        return np.append(kept.cumsum() - 1, -1)[codes], levels[0][kept].rename(columns[0].name)
+        kept = (
+            np.bincount(codes if complete.all() else codes[complete], minlength=len(levels[0])) + columns[0].declared
+            > 0
+        )
+        groups = codes.astype(np.intp) if kept.all() else np.r_[kept.cumsum() - 1, -1][codes]
+        return groups, levels[0][kept].rename(columns[0].name)
     sizes = [max(len(labels), 1) for labels in levels]
     groups = np.full(len(complete), -1)
     groups[complete], seen = pd.factorize(
         np.ravel_multi_index([codes[complete] for codes, _ in coded], sizes), sort=True
     )
-    return groups, pd.MultiIndex(levels, np.unravel_index(seen, sizes), names=[column.name for column in columns])
+    keys = [labels[codes] for labels, codes in zip(levels, np.unravel_index(seen, sizes), strict=True)]
+    return groups, pd.MultiIndex.from_arrays(keys, names=[column.name for column in columns])
 
 
 def groups_among(columns: Sequence[Column], keys: pd.Index) -> np.ndarray:
@@ -45,4 +50,4 @@ def groups_among(columns: Sequence[Column], keys: pd.Index) -> np.ndarray:
     positions = positions_among(found.tolist(), keys.tolist())
     if (positions < 0).any():
         raise DataError(f"There is no fit for the group {listing(found[positions < 0].tolist())}.")
-    return np.append(positions, -1)[groups]
+    return np.r_[positions, -1][groups]

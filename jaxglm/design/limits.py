@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from jaxglm.design.response import Needs, Outcome
 from jaxglm.errors import DataError, listing
 
@@ -13,6 +15,8 @@ MAX_FRACTIONAL_CLASSES = 20
 MAX_PARAMETERS = 5000
 #: The share of the machine's memory that the design matrix may take. Fitting holds a second copy.
 MAX_MEMORY_SHARE = 0.4
+#: A column's typical value and spread must be within this factor of 1, so that variances can be represented.
+MAX_MAGNITUDE = 1e100
 
 _SMALL_DESIGN_BYTES = 2**28
 
@@ -34,6 +38,15 @@ def check_size(needs: Needs, outcomes: Sequence[Outcome], n_rows: int, widths: M
         )
 
 
+def check_magnitudes(names: Sequence[str], centres: np.ndarray, spreads: np.ndarray) -> None:
+    extreme = (np.maximum(np.abs(centres), spreads) > MAX_MAGNITUDE) | (spreads < 1 / MAX_MAGNITUDE)
+    if extreme.any():
+        raise DataError(
+            f"The values of {names[int(extreme.argmax())]!r} are too large or too close together to compute with, "
+            f"beyond {MAX_MAGNITUDE:g} or {1 / MAX_MAGNITUDE:g}. Rescale the column."
+        )
+
+
 def _checked_levels(needs: Needs, outcome: Outcome) -> int:
     labels = outcome.labels_with_rows()
     limit = MAX_BRACKETED_LEVELS if needs.brackets else MAX_LEVELS
@@ -41,8 +54,9 @@ def _checked_levels(needs: Needs, outcome: Outcome) -> int:
         limit = MAX_FRACTIONAL_CLASSES
     if len(labels) > limit:
         raise DataError(
-            f"{outcome.name!r} has {len(labels):,} different values ({listing(labels, 3)}), over the limit of {limit:,} "
-            f"levels for the {needs.title} family. If it is a measurement, use another model or group it with pandas.cut."
+            f"{outcome.name!r} has {len(labels):,} different values ({listing(labels, 3)}), over the limit of "
+            f"{limit:,} levels for the {needs.title} family. If it is a measurement, use another model, or group it "
+            "with pandas.cut."
         )
     return len(labels)
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -13,18 +14,12 @@ from jaxglm.errors import DataError, listing, nearest, warn
 class Needs(Protocol):
     """What a family asks of its response."""
 
-    @property
-    def title(self) -> str: ...
-    @property
-    def fixed_levels(self) -> int | None: ...
-    @property
-    def ordinal(self) -> bool: ...
-    @property
-    def needs_every_level(self) -> bool: ...
-    @property
-    def slopes_per_level(self) -> bool: ...
-    @property
-    def brackets(self) -> bool: ...
+    title: ClassVar[str]
+    fixed_levels: ClassVar[int | None]
+    ordinal: ClassVar[bool]
+    needs_every_level: ClassVar[bool]
+    slopes_per_level: ClassVar[bool]
+    brackets: ClassVar[bool]
 
 
 class TooFewLevels(DataError):
@@ -39,12 +34,12 @@ class Response:
     y: np.ndarray  # codes into `model_levels`; 0 in rows that are not used
     left_out: list[Any]  # declared levels without rows
 
-    @property
+    @cached_property
     def model_order(self) -> list[int]:
         """Positions in `levels`, the reference first."""
         return [self.reference, *(position for position in range(len(self.levels)) if position != self.reference)]
 
-    @property
+    @cached_property
     def model_levels(self) -> list[str]:
         return [str(self.levels[position]) for position in self.model_order]
 
@@ -87,7 +82,7 @@ class Outcome:
         codes, labels = column.labels()
         if column.is_text:
             order = sorted(range(len(labels)), key=lambda code: str(labels[code]).casefold())
-            codes, labels = np.append(np.argsort(order), -1)[codes], [labels[code] for code in order]
+            codes, labels = np.r_[np.argsort(order), -1][codes], [labels[code] for code in order]
         ordered = column.is_number or bool(getattr(column.values, "ordered", False))
         return cls(column.name, codes, [plain_label(label) for label in labels], ordered, column.declared)
 
@@ -113,13 +108,14 @@ class Outcome:
         if (positions[seen] < 0).any():
             strays = [label for label, stray in zip(self.labels, seen & (positions < 0), strict=True) if stray]
             raise DataError(f"{self.name!r} holds {listing(strays)}, missing from levels=[{listing(candidates)}].")
-        kept = np.unique(positions[seen])
+        kept = np.array(sorted(set(positions[seen].tolist())), int)
         found = [candidates[position] for position in kept]
         self._check_count(found, needs)
         left_out = self._left_out(candidates, kept, needs)
         first = self._reference(found, needs, reference)
         rank = np.searchsorted(kept, positions)
-        y = np.where(rank == first, 0, rank + (rank < first)).astype(np.int32)[self.codes]
+        code = np.where(rank == first, 0, rank + (rank < first)).astype(np.int32)
+        y = self.codes.astype(np.int32) if (code == np.arange(len(code))).all() else code[self.codes]
         return Response(self.name, found, first, y if everything else np.where(used, y, 0), left_out)
 
     def _candidates(self, seen: np.ndarray, needs: Needs, levels: Any) -> list[Any]:

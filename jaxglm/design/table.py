@@ -99,7 +99,7 @@ def reordered(name: str, values: Any, index: pd.Index) -> Any:
 def _to_pandas(values: Any) -> pd.Series:
     if values.dtype == nw.Categorical and not nw.is_ordered_categorical(values):
         values = values.cast(nw.String)  # the order of its labels is an accident of the file
-    series = values.to_pandas()
+    series = values.to_frame().to_pandas().iloc[:, 0]
     if isinstance(series.dtype, pd.CategoricalDtype):
         return series.cat.as_ordered()
     return series.astype("Int64") if values.dtype.is_integer() and values.null_count() else series

@@ -28,6 +28,7 @@ class Basis:
     relations: np.ndarray | None = None  # combinations of [1, (x - centre) / scale] that are zero in every fitted row
 
     @classmethod
+    @np.errstate(all="ignore")  # values that overflow are refused next
     def of_sample(cls, X: Any, used: np.ndarray, intercept: bool) -> tuple["Basis", np.ndarray]:
         """A centre and a scale that outliers cannot move, from a sample of the rows; and that sample, standardised."""
         size = max(_SAMPLE_ROWS, 4 * X.shape[1])
@@ -56,13 +57,9 @@ class Basis:
         """Find the aliased columns, and make nearly collinear ones orthogonal. Healthy data only pay for the sample."""
         first, precision = int(not intercept), matrix.tiling.placement.dtype.itemsize
 
-        def well_separated(gram: np.ndarray) -> bool:
-            return rank.smallest_remainder(gram[first:, first:]) > _WELL_SEPARATED[precision]
-
-        rows = rank.unit_rows(sample)
-        if well_separated(rows.T @ rows):
+        if sample_has_full_rank(sample, intercept, precision):
             return self, matrix
-        if len(used) > len(rows) and well_separated(rank.unit_row_gram(matrix, used)):
+        if len(used) > sample.shape[1] and _well_separated(rank.unit_row_gram(matrix, used)[first:, first:], precision):
             return self, matrix
         blocks = (rank.unit_rows(block[:, used[span]])[:, first:] for span, block in matrix.stretches())
         triangle = rank.triangle_of(blocks, matrix.n_columns + intercept)
@@ -70,7 +67,7 @@ class Basis:
         found = rank.find_rank(triangle, np.linalg.norm(uncentred, axis=0), _RESOLUTION[precision])
         aliased = found.aliased[int(intercept) :]
         relations = np.vstack([np.zeros((first, aliased.sum())), found.relations]) if aliased.any() else None
-        if rank.smallest_remainder(found.triangle.T @ found.triangle) > _WELL_SEPARATED[precision]:
+        if _well_separated(found.triangle.T @ found.triangle, precision):
             return replace(self, aliased=aliased, relations=relations), matrix
 
         kept, shift, mixing = np.flatnonzero(~aliased), np.zeros(len(aliased)), np.eye(len(aliased))
@@ -91,10 +88,10 @@ class Basis:
 
     def restore(self, block: np.ndarray) -> np.ndarray:
         """The inverse of `standardise`."""
-        scaled = block if self.mixing is None else linalg.solve_triangular(self.mixing, block, trans="T")
+        scaled = block if self.mixing is None else linalg.solve_triangular(self.mixing, block, trans=1)
         return scaled.T * self.scale + self.centre
 
-    def breaks_relations(self, X: Any) -> np.ndarray:
+    def breaks_relations(self, X: Any) -> Any:
         """The rows in which an aliased column does not follow the others as it did in fitting."""
         if self.relations is None:
             return np.zeros(len(X), bool)
@@ -123,5 +120,19 @@ class Basis:
         return layout.per_parameter(constant.any(), slopes.any(axis=1))
 
     def from_user(self, layout: Layout, params: np.ndarray) -> np.ndarray:
+        """The inverse of `to_user`."""
         intercepts, slopes = layout.split(layout.unstandardise(params, -self.centre / self.scale, 1 / self.scale))
-        return layout.join(intercepts, slopes if self.mixing is None else linalg.solve_triangular(self.mixing, slopes))
+        return layout.join(
+            intercepts, slopes if self.mixing is None else np.tensordot(np.linalg.inv(self.mixing), slopes, 1)
+        )
+
+
+@np.errstate(all="ignore")
+def sample_has_full_rank(sample: np.ndarray, intercept: bool, precision: int) -> bool:
+    """If so, with room to spare, then so have all the rows. `precision` is in bytes."""
+    rows = rank.unit_rows(sample)[:, int(not intercept) :]
+    return _well_separated(rows.T @ rows, precision)
+
+
+def _well_separated(gram: np.ndarray, precision: int) -> bool:
+    return rank.smallest_remainder(gram) > _WELL_SEPARATED[precision]

@@ -31,13 +31,9 @@ class Cone:
         self._working = np.empty((0, span.shape[1]))
 
     def project(self, target: np.ndarray, negligible: float = 0) -> Projection:
-        from scipy.optimize import nnls
-
         working, size = self._working, len(target)
         for _ in range(_MOST_ROUNDS):
-            system = np.vstack([working.T, self.ridge * np.eye(len(working))])
-            wanted = np.concatenate([-target, np.zeros(len(working))])
-            multipliers = nnls(system, wanted, maxiter=100 * len(system))[0] if len(working) else np.empty(0)
+            multipliers = _multipliers(working, target, self.ridge)
             direction = target + multipliers @ working
             length = np.linalg.norm(direction)
             rounding = max(1e-14, 2 * self.ridge**2) * (np.linalg.norm(target) + multipliers.sum())
@@ -73,3 +69,18 @@ class Cone:
                 result[pending[settled]] = found.margins is None
                 pending = pending[~settled]
         return result
+
+
+def _multipliers(normals: np.ndarray, target: np.ndarray, ridge: float) -> np.ndarray:
+    """The non-negative mix of `normals` that comes closest to cancelling `target`."""
+    from scipy.optimize import lsq_linear, nnls
+
+    if not len(normals):
+        return np.empty(0)
+    system, wanted = np.vstack([normals.T, ridge * np.eye(len(normals))]), np.r_[-target, np.zeros(len(normals))]
+    mix = nnls(system, wanted, maxiter=100 * len(system))[0]
+    # nnls is much the quicker, but among tied columns it sometimes returns a point that is not the solution.
+    slopes = system.T @ (wanted - system @ mix)
+    if np.where(mix > 0, np.abs(slopes), slopes).max() <= 1e-14 * (np.linalg.norm(target) + mix.sum()):
+        return mix
+    return lsq_linear(system, wanted, (0, np.inf), method="bvls", tol=1e-15, max_iter=100 * len(system)).x

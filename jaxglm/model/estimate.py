@@ -15,6 +15,8 @@ from jaxglm.model.warm_start import warm_start
 
 # Healthy fits seldom need more steps than this, so from here it pays to look for separation.
 _STEPS_BEFORE_DOUBT = 14
+# A row on its way into a tail moves by more than this share of its predictor in each step, whatever the link.
+_AT_REST = 1e-3
 
 
 @dataclass(frozen=True)
@@ -59,17 +61,37 @@ def estimate(
     if is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype):
         return Estimate(found.params, found.cov, float(found.loglik), int(found.steps))
 
-    limit, spent = None, int(found.steps)
+    spent = int(found.steps)
     if settled := find_limit(problem):
         limit, remaining = settled
         found = climb(remaining, problem.start(), tol, max_iter)
-    elif not found.converged and spent < max_iter:
+        if found.converged:
+            return Estimate(found.params, found.cov, float(found.loglik), spent + int(found.steps), limit)
+        raise _not_converged(found, tol, max_iter)
+
+    while not (found.converged and _is_at_rest(problem, found)):
+        if spent >= max_iter:
+            raise _not_converged(found, tol, max_iter)
         found = climb(problem, found.params, tol, max_iter - spent)
-    else:
-        spent = 0
-    if not found.converged:
-        raise ConvergenceError(
-            f"The fit did not converge in {spent + found.steps} steps: the next is {found.decrement:.2g} standard "
-            f"errors long, against tol={tol:.2g}. Raise max_iter (now {max_iter}), try another start, or loosen tol."
-        )
-    return Estimate(found.params, found.cov, float(found.loglik), spent + int(found.steps), limit)
+        spent += int(found.steps)
+    return Estimate(found.params, found.cov, float(found.loglik), spent)
+
+
+def _is_at_rest(problem: Problem, found: newton.Maximum) -> bool:
+    """Whether another step would move no row's predictors.
+
+    While a very far outlier is on its way into a tail, its curvature makes every step look short.
+    """
+    layout, step = problem.layout, found.cov @ problem.derivatives(found.params).score
+    X = problem.matrix.take(problem.used_rows)
+    eta, change = (layout.split(values)[1].T @ X for values in (found.params, step))
+    return bool((np.abs(change) <= _AT_REST * (1 + np.abs(eta))).all())
+
+
+def _not_converged(found: newton.Maximum, tol: float, max_iter: int) -> ConvergenceError:
+    state = f"the next step is {found.decrement:.2g} standard errors long, against tol={tol:.2g}"
+    return ConvergenceError(
+        f"The fit did not converge within max_iter={max_iter} steps: "
+        f"{'a far outlier among the predictors is still moving' if found.converged else state}. "
+        "Look for extreme values, raise max_iter, try another start, or loosen tol."
+    )

@@ -10,9 +10,10 @@ import numpy as np
 from jaxglm.core.derivatives import values_per_row
 from jaxglm.core.layout import Layout
 from jaxglm.design.design import Design
+from jaxglm.design.limits import check_magnitudes
 from jaxglm.design.rows import missing_error
 from jaxglm.errors import DataError, listing, warn
-from jaxglm.model.basis import Basis
+from jaxglm.model.basis import Basis, sample_has_full_rank
 from jaxglm.model.options import Options
 from jaxglm.runtime.matrix import TiledMatrix, take_rows
 from jaxglm.runtime.placement import Placement
@@ -28,10 +29,8 @@ class Loaded:
     @classmethod
     def of(cls, design: Design, X: Any, layout: Layout, options: Options) -> "Loaded":
         """`layout` only sizes the tiles, so its number of levels may be a guess."""
-        if not design.columns and not design.intercept:
-            raise DataError("The model has neither an intercept nor a term, so there is nothing to estimate.")
         placement = Placement.choose(options.dtype, options.devices, near=X)
-        basis, sample = Basis.of_sample(X, design.selection.used(), design.intercept)
+        basis, sample = _sampled(design, X)
         tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement)
         matrix = TiledMatrix.load(X, tiling, basis.centre, basis.scale)
         design = without_incomplete(design, X, matrix.not_finite, options.missing)
@@ -53,13 +52,30 @@ class Loaded:
             if len(rows):
                 yield rows, self.basis.restore(block)[rows - span.start]
 
-    def warn_of_data(self) -> None:
-        if aliased := np.array(self.design.columns)[self.basis.aliased].tolist():
-            warn(
-                f"Aliased, and so NaN: {listing(aliased)}. Each is constant, or a combination of the columns "
-                "before it, in the rows used. The other coefficients are those of the model without them."
-            )
-        warn_of_weights(self.design)
+
+def basis_of(design: Design, X: np.ndarray, layout: Layout, options: Options) -> Basis:
+    """The basis of a matrix without missing values. It is only loaded if a sample leaves its rank in doubt."""
+    basis, sample = _sampled(design, X)
+    if sample_has_full_rank(sample, design.intercept, np.dtype(np.float64).itemsize):
+        return basis
+    return Loaded.of(design, X, layout, options).basis
+
+
+def _sampled(design: Design, X: Any) -> tuple[Basis, np.ndarray]:
+    if not design.columns and not design.intercept:
+        raise DataError("The model has neither an intercept nor a term, so there is nothing to estimate.")
+    basis, sample = Basis.of_sample(X, design.selection.used(), design.intercept)
+    check_magnitudes(design.columns, basis.centre, basis.scale)
+    return basis, sample
+
+
+def warn_of_design(design: Design, basis: Basis) -> None:
+    if aliased := np.array(design.columns)[basis.aliased].tolist():
+        warn(
+            f"Aliased, and so NaN: {listing(aliased)}. Each is constant, or a combination of the columns "
+            "before it, in the rows used. The other coefficients are those of the model without them."
+        )
+    warn_of_weights(design)
 
 
 def warn_of_weights(design: Design) -> None:
@@ -71,7 +87,7 @@ def warn_of_weights(design: Design) -> None:
 
 
 def without_incomplete(design: Design, X: Any, rows: np.ndarray, missing: str) -> Design:
-    """Drop the `rows`, in which X is not finite, as missing. An infinity, or a value too large to square, is an error."""
+    """Drop the `rows`, in which X is not finite, as missing. An infinite or huge value is an error."""
     if not len(rows):
         return design
     values = take_rows(X, rows)

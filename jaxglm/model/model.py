@@ -13,7 +13,7 @@ from jaxglm.design.design import Design
 from jaxglm.design.response import Outcome, Response
 from jaxglm.errors import DataError, listing
 from jaxglm.model.basis import Basis
-from jaxglm.model.loaded import Loaded
+from jaxglm.model.loaded import Loaded, warn_of_design
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
 
@@ -35,8 +35,7 @@ class Model:
         free = layout.per_parameter(design.intercept, ~loaded.basis.aliased)
         problem = Problem(layout, loaded.matrix, response.y, design.row_weights(), design.row_offsets(), free)
         model = cls(loaded, response, problem)
-        if repeated := [name for name, count in Counter(model.names).items() if count > 1]:
-            raise DataError(f"Several coefficients would be named {listing(repeated)}. Rename the column or the level.")
+        check_names(model.names)
         return model
 
     @property
@@ -73,7 +72,12 @@ class Model:
 
     def warn_of_data(self) -> None:
         self.response.warn_of_empty_levels()
-        self.loaded.warn_of_data()
+        warn_of_design(self.design, self.basis)
+
+
+def check_names(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"Several coefficients would be named {listing(repeated)}. Rename the column or the level.")
 
 
 def reported_part(layout: Layout, design: Design) -> slice:

@@ -5,7 +5,7 @@ making independent columns look alike.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,13 +48,13 @@ def _tile_gram(tile: tuple[jax.Array, jax.Array]) -> jax.Array:
 
 def smallest_remainder(gram: np.ndarray) -> float:
     """The least share of any column's length that the columns before it leave unexplained. Accurate to 1e-7."""
-    root, failed = linalg.lapack.dpotrf(gram, lower=True)
+    root, failed = linalg.lapack.dpotrf(gram, lower=True)  # pyright: ignore[reportAttributeAccessIssue]
     return 0.0 if failed else float(np.min(np.diag(root) / np.sqrt(np.diag(gram)), initial=1))
 
 
 def triangle_of(blocks: Iterable[np.ndarray], n_columns: int) -> np.ndarray:
     """The square R of the QR decomposition of blocks of rows, one block at a time."""
-    triangle = np.zeros((n_columns, n_columns))
+    triangle: Any = np.zeros((n_columns, n_columns))
     for block in blocks:
         triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
     return triangle
@@ -77,7 +77,7 @@ def find_rank(triangle: np.ndarray, raw_lengths: np.ndarray, resolution: float) 
             if remainder <= np.abs(relation) @ (resolution * lengths + _DATA_ROUNDING * raw_lengths):
                 aliased[column] = True
                 relations.append(relation)
-                rotation, triangle = linalg.qr_delete(rotation, triangle, place, which="col", check_finite=False)
+                rotation, triangle = linalg.qr_delete(rotation, triangle, place, which="col")  # pyright: ignore[reportAttributeAccessIssue]
                 continue
         place += 1
     return Rank(aliased, triangle[:place], np.reshape(relations, (-1, size)).T)

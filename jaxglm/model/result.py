@@ -40,7 +40,7 @@ class Fit:
 
     @property
     def coef(self) -> pd.Series:
-        """Intercepts or thresholds, then slopes. Aliased ones are NaN; under separation, diverging ones are not finite."""
+        """Intercepts or thresholds, then slopes. Aliased ones are NaN, and diverging ones are not finite."""
         return pd.Series(self._reported[0], self._names.copy(), name="estimate", copy=True)
 
     @property
@@ -119,7 +119,7 @@ class Fit:
         """The deviance of the model with only its intercepts, if it has any, and its offset."""
         problem = self._model.problem
         if problem.offset is None and self._model.design.intercept:
-            return -2 * problem.counts @ np.log(problem.counts / problem.total_weight)
+            return np.float64(-2 * problem.counts @ np.log(problem.counts / problem.total_weight))
         null = replace(problem, free=problem.free & (np.arange(len(problem.free)) < problem.layout.n_intercepts))
         tol = newton.default_tolerance(null.total_weight, null.dtype)
         with np.errstate(all="ignore"):

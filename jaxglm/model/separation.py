@@ -29,6 +29,7 @@ class Limit:
 
     def signs(self, functionals: np.ndarray) -> np.ndarray:
         """Where each linear function of the parameters goes: 0 if it stays finite, +1 or -1, or NaN if it depends."""
+        functionals = functionals / np.abs(functionals).max(axis=1, keepdims=True)
         projected = functionals @ self.cone.span
         lengths = np.linalg.norm(projected, axis=1)
         moving = lengths > self.precision * np.linalg.norm(functionals, axis=1)
@@ -60,7 +61,8 @@ def find_limit(problem: Problem) -> tuple[Limit, Problem] | None:
     growing = ~np.take_along_axis(level_pegging, margins.rivals, axis=0)
 
     still_free = problem.free.copy()
-    still_free[linalg.qr(span.T, mode="r", pivoting=True)[1][: span.shape[1]]] = False
+    *_, pivots = linalg.qr(span.T, mode="r", pivoting=True)
+    still_free[pivots[: span.shape[1]]] = False
     return Limit(Cone(margins, growing, span, ridge=1e-12), precision), replace(
         problem, free=still_free, possible=possible
     )

@@ -31,7 +31,7 @@ def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
         return None
     # Where every standard error is tiny, a last step of 1e-4 of one leaves the Hessian as good as exact.
     tol = max(tol, min(1e-4, 1e-6 / np.sqrt(largest_variance(rough.cov))))
-    return newton.approach(problem.score, rough.params, rough.cov, tol / 1.5, _MOST_SCORE_STEPS), tol
+    return newton.approach(problem.score, rough.params, rough.cov, tol / 1.5, _MOST_SCORE_STEPS, worst_rate=0.7), tol
 
 
 def _subsample(problem: Problem, size: int) -> Problem | None:

@@ -9,11 +9,12 @@ import numpy as np
 from jaxglm.runtime.placement import Placement
 from jaxglm.runtime.tiles import aligned_empty, bucket, power_of_two_below, tile_length, write_tiles
 
-# On a CPU: members that share a matrix turn its products into matrix products, which pays up to about
-# this many; and a call should take a few milliseconds, to spread its own cost and yet heed Ctrl-C.
-_SHARING_MEMBERS = 16
+# On a CPU a chunk is sized for the cache that the cores share, yet has enough members to turn the
+# products with a shared matrix into matrix products, and few enough rows to heed Ctrl-C.
+_SHARED_CACHE_FACTOR = 8
+_SHARING_MEMBERS = 32
 _MOST_ROWS_PER_CALL = 2**22
-_CACHE_FACTOR = 4
+_MOST_CPU_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -28,22 +29,26 @@ class Shape:
 
     @classmethod
     def plan(
-        cls, n_rows: int, n_columns: int, n_members: int, values_per_row: Callable[[int], int], placement: Placement
+        cls,
+        n_rows: int,
+        n_columns: int,
+        n_members: int,
+        values_per_row: Callable[[int], int],
+        values_per_member: int,
+        placement: Placement,
     ) -> "Shape":
+        """`values_per_row(width)` and `values_per_member` are the working memory that each needs."""
         width = bucket(n_columns, 2)
-        cost = values_per_row(width)
-        n_tiles = -(-n_rows // tile_length(n_rows, width, cost, placement))
+        n_tiles = -(-n_rows // tile_length(n_rows, width, values_per_row(width), placement))
         length = bucket(-(-n_rows // n_tiles), 16, per_doubling=8)
-        affordable = placement.working_bytes() / placement.dtype.itemsize / cost
+        n_tiles = -(-n_rows // length)
+        tile_bytes = placement.dtype.itemsize * (length * values_per_row(width) + values_per_member)
         if placement.on_cpu:
-            chunk = min(
-                max(_CACHE_FACTOR * affordable / length, _SHARING_MEMBERS), _MOST_ROWS_PER_CALL / (n_tiles * length)
-            )
+            wanted = max(_SHARED_CACHE_FACTOR * placement.working_bytes() / tile_bytes, _SHARING_MEMBERS)
+            chunk = min(wanted, _MOST_CPU_BYTES / tile_bytes, _MOST_ROWS_PER_CALL / (n_tiles * length))
         else:
-            chunk = min(affordable / (n_tiles * length), bucket(n_members, 256, per_doubling=1))
-        # Each member also holds several square matrices.
-        chunk = min(chunk, 8 * _CACHE_FACTOR * affordable * cost / (width + cost) ** 2 if cost > length else chunk)
-        return cls(-(-n_rows // length), width, length, power_of_two_below(chunk), placement)
+            chunk = min(placement.working_bytes() / (n_tiles * tile_bytes), bucket(n_members, 256, per_doubling=1))
+        return cls(n_tiles, width, length, power_of_two_below(chunk), placement)
 
     @property
     def n_rows(self) -> int:

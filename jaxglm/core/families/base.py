@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -85,7 +86,7 @@ class LinkedFamily(Family, ABC):
 
 @dataclass(frozen=True)
 class OrdinalFamily(LinkedFamily, ABC):
-    """At split j, F(theta_j - x'b - offset) is the chance of the lower side, so a positive slope means higher levels."""
+    """At split j the lower side has chance F(theta_j - x'b - offset), so a positive slope means higher levels."""
 
     ordinal = True
     slope_sign = -1
@@ -121,7 +122,7 @@ class OrdinalFamily(LinkedFamily, ABC):
         return super().level_scores(-namespace(z).cumsum(z, axis=0))
 
     def intercept_names(self, levels: Sequence[str]) -> list[str]:
-        return [f"{low}|{high}" for low, high in zip(levels, levels[1:], strict=False)]
+        return [f"{low}|{high}" for low, high in pairwise(levels)]
 
 
 def split_numbers(z: Array) -> Array:
