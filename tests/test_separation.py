@@ -123,11 +123,11 @@ def test_no_false_alarm(family):
     np.testing.assert_allclose(fits[2].coef, jg.fit("y ~ x", data, family).coef, atol=1e-6)
 
 
-@pytest.mark.parametrize("far", [1e13, 1e17, 1e36])
+@pytest.mark.parametrize("far", [1e13, 1e36, 1e60])
 def test_an_absurd_outlier_never_gives_a_wrong_slope(far):
     data = table(jg.Bernoulli())
     want, spoilt = jg.fit("y ~ x", data, "bernoulli"), pd.concat([data, data[:1].assign(x=far, y=1)])
-    if far > 1e20:
+    if far > 1e50:
         with pytest.raises(jg.ConvergenceError, match="far outlier"):
             jg.fit("y ~ x", spoilt, "bernoulli")
     np.testing.assert_allclose(jg.fit("y ~ x", spoilt, "bernoulli", max_iter=300).coef, want.coef, atol=1e-7)

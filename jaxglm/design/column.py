@@ -110,7 +110,9 @@ class Column:
         if not numeric.any() or (2 * numeric.sum() < len(labels) and 2 * counts[numeric].sum() < counts.sum()):
             return
         unreadable = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce").isna().to_numpy()
-        cells = [label for label, bad in zip(labels, unreadable, strict=True) if bad] or labels
+        # Words are the likelier culprits, then numbers in a form that pandas does not read.
+        suspects = next(mask for mask in (~numeric, unreadable, numeric) if mask.any())
+        cells = [label for label, suspect in zip(labels, suspects, strict=True) if suspect]
         raise DataError(
             f"{self.name!r} looks like numbers but holds text, such as {listing(cells, 3)}. {remedy} "
             "pandas.read_csv has the options na_values, decimal and thousands."

@@ -1,5 +1,6 @@
 """Projection onto the cone of directions that keep a set of margins non-negative."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxglm.model.margins import Margins
 
 _MOST_ROUNDS = 500
 _BATCH = 2048
+_SAME = 1e-11
 
 
 class Projection(NamedTuple):
@@ -38,7 +40,7 @@ class Cone:
             length = np.linalg.norm(direction)
             rounding = max(1e-14, 2 * self.ridge**2) * (np.linalg.norm(target) + multipliers.sum())
             binding = working[multipliers > 0]
-            self._working = working if len(working) <= 3 * size + 16 else binding
+            self._working = working if len(working) <= (3 if self.ridge else 40) * size + 16 else binding
             if length <= max(negligible, 10 * rounding):
                 return Projection(direction, None, rounding, binding)
             rounding += self.ridge * length / 10
@@ -52,7 +54,41 @@ class Cone:
             working = np.vstack([self._working, self.margins.normals(distinct[ranks]) @ self.span])
         raise ConvergenceError("Could not settle whether the data are separated. Try fewer or less collinear terms.")
 
-    def never_negative(self, vectors: np.ndarray, tol: float) -> np.ndarray:
+    def is_normal(self, vectors: np.ndarray) -> np.ndarray:
+        """Which unit vectors are the normal of one of the margins."""
+        probes, known = self._fingerprints
+        if not len(known):
+            return np.zeros(len(vectors), bool)
+        prints = vectors @ probes
+        nearest = known[np.minimum(np.searchsorted(known[:, 0], prints[:, 0] - _SAME), len(known) - 1)]
+        return (np.abs(nearest - prints) <= _SAME).all(axis=1)
+
+    @cached_property
+    def _fingerprints(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two random directions, and each unit normal's products with them, sorted by the first."""
+        probes = np.random.default_rng(0).normal(size=(self.span.shape[1], 2))
+        blocks = (normals @ self.span for normals in self.margins.normal_blocks(self.among))
+        known = np.vstack(
+            [np.empty((0, 2)), *(block @ probes / np.linalg.norm(block, axis=1)[:, None] for block in blocks)]
+        )
+        return probes, known[np.argsort(known[:, 0])]
+
+    def signs(self, vectors: np.ndarray, tol: float) -> np.ndarray:
+        """The sign that each unit vector's product keeps over the whole cone, or NaN if it takes both."""
+        leaning = vectors @ self._inside
+        signs = np.full(len(vectors), np.nan)
+        for sign in (1, -1):
+            tried = np.flatnonzero(np.isnan(signs) & (sign * leaning >= -tol))
+            signs[tried[self._never_negative(sign * vectors[tried], tol)]] = sign
+        return signs
+
+    @cached_property
+    def _inside(self) -> np.ndarray:
+        """Some direction in the cone, which rules out one sign of most vectors."""
+        found = self.project(self.margins.summed_normal(self.among) @ self.span)
+        return found.direction * (0 if found.margins is None else 1 / np.linalg.norm(found.direction))
+
+    def _never_negative(self, vectors: np.ndarray, tol: float) -> np.ndarray:
         """Which unit vectors have a product of at least zero with every direction in the cone."""
         result = np.zeros(len(vectors), bool)
         for start in range(0, len(vectors), _BATCH):
@@ -77,10 +113,11 @@ def _multipliers(normals: np.ndarray, target: np.ndarray, ridge: float) -> np.nd
 
     if not len(normals):
         return np.empty(0)
-    system, wanted = np.vstack([normals.T, ridge * np.eye(len(normals))]), np.r_[-target, np.zeros(len(normals))]
-    mix = nnls(system, wanted, maxiter=100 * len(system))[0]
+    system = np.vstack([normals.T, ridge * np.eye(len(normals))]) if ridge else normals.T
+    wanted = np.r_[-target, np.zeros(len(system) - len(target))]
+    mix = nnls(system, wanted, maxiter=100 * max(system.shape))[0]
     # nnls is much the quicker, but among tied columns it sometimes returns a point that is not the solution.
     slopes = system.T @ (wanted - system @ mix)
     if np.where(mix > 0, np.abs(slopes), slopes).max() <= 1e-14 * (np.linalg.norm(target) + mix.sum()):
         return mix
-    return lsq_linear(system, wanted, (0, np.inf), method="bvls", tol=1e-15, max_iter=100 * len(system)).x
+    return lsq_linear(system, wanted, (0, np.inf), method="bvls", tol=1e-15, max_iter=100 * max(system.shape)).x

@@ -5,12 +5,15 @@ row's probability, whatever the link. So the likelihood never falls along it exa
 row, the observed level's score is at least that of each rival. Each such difference is a margin.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from jaxglm.core.layout import Layout
+
+_BLOCK_VALUES = 2**22
 
 
 def functionals(layout: Layout, loadings: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -67,6 +70,11 @@ class Margins:
         rows = flat_positions % len(self.y)
         loadings = self._scores[self.y[rows]] - self._scores[self.rivals.flat[flat_positions]]
         return functionals(self.layout, loadings.T / self._lengths[rows], self.X[:, rows])
+
+    def normal_blocks(self, among: np.ndarray) -> Iterator[np.ndarray]:
+        positions, size = np.flatnonzero(among), self.layout.n_params(len(self.X))
+        step = max(_BLOCK_VALUES // size, 2 * size)
+        return (self.normals(positions[start : start + step]) for start in range(0, len(positions), step))
 
     def summed_normal(self, among: np.ndarray) -> np.ndarray:
         by_level = np.zeros((self.layout.n_levels, len(self.y)))

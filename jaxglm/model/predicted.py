@@ -22,7 +22,9 @@ def link(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) ->
     z = _finite_part(model, estimate, X, offset)
     if estimate.limit is None:
         return z
-    signs = _signs(model, estimate.limit, np.eye(len(z)), X, np.isfinite(z[0]))
+    signs = np.full(z.shape, np.nan)
+    for thorough, (target, loading) in itertools.product((False, True), zip(signs, np.eye(len(z)), strict=True)):
+        _find_signs(target, np.isfinite(z[0]), model, estimate.limit, loading, X, thorough)
     return np.where(signs == 0, z, np.where(signs == 0, 1, signs) * np.inf)
 
 
@@ -53,28 +55,28 @@ def _finite_part(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | 
     return model.layout.all_predictors(intercepts, eta if offset is None else eta + offset)
 
 
-def _signs(model: Model, limit: Limit, loadings: np.ndarray, X: Any, known: np.ndarray) -> np.ndarray:
-    """Where each of the `loadings` (quantities, splits) times z goes in the limit, as (quantities, rows)."""
-    signs = np.full((len(loadings), len(known)), np.nan)
-    rows, step = np.flatnonzero(known), max(1, _BLOCK_VALUES // len(model.problem.free))
+def _find_signs(
+    signs: np.ndarray, wanted: np.ndarray, model: Model, limit: Limit, loading: np.ndarray, X: Any, thorough: bool
+) -> None:
+    """In the `wanted` rows that are still NaN, fill in where `loading` times z goes in the limit."""
+    rows, step = np.flatnonzero(wanted & np.isnan(signs)), max(1, _BLOCK_VALUES // len(model.problem.free))
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        block = model.basis.standardise(take_rows(X, part))
-        for target, loading in zip(signs, loadings, strict=True):
-            target[part] = limit.signs(margins.functionals(model.layout, np.outer(loading, np.ones(len(part))), block))
-    return signs
+        block, loadings = model.basis.standardise(take_rows(X, part)), np.outer(loading, np.ones(len(part)))
+        signs[part] = limit.signs(margins.functionals(model.layout, loadings, block), thorough)
 
 
 def _survivors(model: Model, limit: Limit, X: Any, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The levels that no other outscores in the limit, and those of them whose probability has no single limit."""
-    levels = range(model.layout.n_levels)
-    pairs = list(itertools.pairwise(levels) if model.layout.family.ordinal else itertools.combinations(levels, 2))
-    first, second = np.transpose(pairs)
+    levels, ordinal = range(model.layout.n_levels), model.layout.family.ordinal
+    pairs = list(itertools.pairwise(levels) if ordinal else itertools.combinations(levels, 2))
     scores = margins.score_matrix(model.layout)
-    signs = _signs(model, limit, scores[first] - scores[second], X, known)
-    possible = np.ones((len(levels), len(known)), bool)
-    for (j, k), sign in zip(pairs, signs, strict=True):
-        possible[j] &= sign != -1
-        possible[k] &= sign != 1
+    signs, possible = np.full((len(pairs), len(known)), np.nan), np.ones((len(levels), len(known)), bool)
+    for thorough, ((j, k), sign) in itertools.product((False, True), zip(pairs, signs, strict=True)):
+        _find_signs(sign, known & (possible[j] | possible[k]), model, limit, scores[j] - scores[k], X, thorough)
+        # With ordered levels, all that lie beyond an outscored one are outscored too.
+        possible[0 if ordinal else j : j + 1] &= sign != -1
+        possible[k : None if ordinal else k + 1] &= sign != 1
+    first, second = np.transpose(pairs)
     open_rows = (np.isnan(signs) & possible[first] & possible[second]).any(axis=0)
     return possible, possible & open_rows

@@ -12,7 +12,6 @@ from jaxglm.model.rank import triangle_of
 
 #: By bytes per value: rows that overlap by less than this, in standardised units, count as tied.
 _TIE = {8: 1e-7, 4: 1e-5}
-_BLOCK_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -27,19 +26,22 @@ class Limit:
         """Otherwise the rows merely leave some parameters undetermined."""
         return bool(self.cone.among.any())
 
-    def signs(self, functionals: np.ndarray) -> np.ndarray:
-        """Where each linear function of the parameters goes: 0 if it stays finite, +1 or -1, or NaN if it depends."""
+    def signs(self, functionals: np.ndarray, thorough: bool = True) -> np.ndarray:
+        """Where each linear function of the parameters goes: 0 if it stays finite, +1 or -1, or NaN if it depends.
+
+        Unless `thorough`, only the fitted rows' own margins are recognised, and the rest that move are NaN.
+        """
         functionals = functionals / np.abs(functionals).max(axis=1, keepdims=True)
         projected = functionals @ self.cone.span
         lengths = np.linalg.norm(projected, axis=1)
         moving = lengths > self.precision * np.linalg.norm(functionals, axis=1)
         unit = projected[moving] / lengths[moving, None]
-        _, first, repeat = np.unique(unit.round(11), axis=0, return_index=True, return_inverse=True)
-        unit, tol = unit[first], max(self.precision, 1e-9)
-        found = np.where(self.cone.never_negative(unit, tol), 1.0, np.nan)
-        found[np.isnan(found)] = np.where(self.cone.never_negative(-unit[np.isnan(found)], tol), -1.0, np.nan)
         signs = np.zeros(len(functionals))
-        signs[moving] = found[repeat.ravel()]
+        if thorough:
+            _, first, repeat = np.unique(unit.round(11), axis=0, return_index=True, return_inverse=True)
+            signs[moving] = self.cone.signs(unit[first], max(self.precision, 1e-9))[repeat.ravel()]
+        else:
+            signs[moving] = np.select([self.cone.is_normal(unit), self.cone.is_normal(-unit)], [1, -1], np.nan)
         return signs
 
 
@@ -63,9 +65,7 @@ def find_limit(problem: Problem) -> tuple[Limit, Problem] | None:
     still_free = problem.free.copy()
     *_, pivots = linalg.qr(span.T, mode="r", pivoting=True)
     still_free[pivots[: span.shape[1]]] = False
-    return Limit(Cone(margins, growing, span, ridge=1e-12), precision), replace(
-        problem, free=still_free, possible=possible
-    )
+    return Limit(Cone(margins, growing, span, ridge=0), precision), replace(problem, free=still_free, possible=possible)
 
 
 def _always_zero(margins: Margins, free: np.ndarray, tie: float) -> np.ndarray:
@@ -84,10 +84,8 @@ def _always_zero(margins: Margins, free: np.ndarray, tie: float) -> np.ndarray:
 
 def _null_space(margins: Margins, tied: np.ndarray, free: np.ndarray, tol: float) -> tuple[np.ndarray, float]:
     """The directions that leave the `tied` margins at zero, and a bound on their error."""
-    positions, size = np.flatnonzero(tied), free.shape[1]
-    step = max(_BLOCK_VALUES // len(free), 2 * size)
-    blocks = (margins.normals(positions[at : at + step])[:, free.any(axis=1)] for at in range(0, len(positions), step))
-    _, singular, directions = np.linalg.svd(triangle_of(blocks, size))
+    blocks = (normals[:, free.any(axis=1)] for normals in margins.normal_blocks(tied))
+    _, singular, directions = np.linalg.svd(triangle_of(blocks, free.shape[1]))
     null = singular <= tol * singular.max(initial=0)
     noise = singular[null].max(initial=0) + 1e-15 * singular.max(initial=0)
     return free @ directions[null].T, float(np.clip(100 * noise / singular[~null].min(initial=np.inf), 1e-12, 1e-4))
