@@ -151,6 +151,15 @@ def test_outcomes(family, fitted_singly):
         np.testing.assert_allclose(probs[name], want.predict(data, "probs"), atol=1e-5)
 
 
+def test_declared_levels_fix_the_reference_of_every_outcome():
+    data = table(jg.Categorical()).assign(partial=lambda d: d.y.where(d.y > 0))
+    with quiet():
+        fits = jg.fit_outcomes("~ x", data, "categorical", ["y", "partial"], levels=[0, 1, 2])
+    assert fits.status.tolist() == ["ok", "too_few"]
+    with pytest.raises(jg.DataError, match="reference=7"):
+        jg.fit_outcomes("~ x", data, "categorical", ["y", "partial"], reference=7)
+
+
 @over(FIVE[:3])
 def test_stacked(family, monkeypatch):
     monkeypatch.setattr(stacked, "_SLAB_VALUES", 12 * 150 * 6)
@@ -159,7 +168,7 @@ def test_stacked(family, monkeypatch):
     X[1, 0, 0] = y[2, 5] = y[29] = np.nan
     X[13, :, 1], y[14] = y[13], 0
     with pytest.warns(jg.FitWarning, match="3 of 30 data sets"):
-        fits = jg.fit_stacked(X, y, family, weights=tables[0].w)
+        fits = jg.fit_stacked(X, np.ma.array(np.nan_to_num(y), mask=np.isnan(y)), family, weights=tables[0].w)
     assert fits.status[[13, 14, 29]].tolist() == ["separation", "too_few", "too_few"]
     probs = fits.predict(kind="probs")
     for member in (0, 1, 2, 13, 28):

@@ -126,6 +126,16 @@ def test_separated_replicates_are_kept_and_flagged():
     assert np.isfinite(result.confint().loc["x"]).all()
 
 
+def test_rare_dummies_beside_nearly_collinear_columns():
+    data = BINARY.assign(year=2000 + (5 * BINARY.x).round(), d=BINARY.index < 2)
+    data.loc[:1, "y"] = [0, 1]
+    with quiet():
+        result = jg.bootstrap(jg.fit("y ~ year + I(year**2) + I(year**3) + d", data, "bernoulli"), 40, seed=0)
+    drawn = [np.count_nonzero(result.weights(i)[:2]) for i in range(40)]
+    assert result.status.tolist() == [("too_few", "separation", "ok")[count] for count in drawn]
+    assert np.isfinite(result.samples.drop(columns="d")).all(axis=None)
+
+
 @over(FIVE[1:])
 def test_replicates_that_lose_a_level(family):
     data = table(family).assign(y=lambda d: d.y.replace(2, 3))

@@ -196,9 +196,11 @@ def test_summary_states_the_model():
 def test_results_are_immutable_and_do_not_share_the_users_arrays():
     data = table(jg.Bernoulli())
     X = data[["x", "z"]].to_numpy().copy()
-    fit = jg.fit_arrays(X, data.y, "bernoulli")
-    coef, fitted = fit.coef, fit.predict()
-    X[:], coef.iloc[0] = 0, 99
+    y, weights, offset = (np.array(data[name], float) for name in "ywz")
+    fit = jg.fit_arrays(X, y, "bernoulli", weights=weights, offset=offset)
+    coef, fitted, replicates = fit.coef, fit.predict(), jg.bootstrap(fit, 3, seed=0).samples
+    X[:], y[:], weights[:], offset[:], coef.iloc[0] = 0, 0, 1, 0, 99
+    pd.testing.assert_frame_equal(jg.bootstrap(fit, 3, seed=0).samples, replicates)
     assert fit.coef.iloc[0] != 99
     pd.testing.assert_series_equal(fit.predict(), fitted)
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -85,13 +85,14 @@ def test_the_accelerator_path_on_this_device(monkeypatch, x64):
     monkeypatch.setattr(placement.Placement, "working_bytes", lambda _: 2**25)
     fit = jg.fit_arrays(jax.device_put(X), jax.device_put(data.y.to_numpy()), "cumulative")
     assert_same_fit(fit, want)
+    assert_same_fit(jg.fit_arrays(X, data.y, "cumulative"), want)
     np.testing.assert_allclose(fit.predict(jax.device_put(X)), want.predict(), atol=1e-9)
     np.testing.assert_allclose(jg.bootstrap(fit, 12, seed=0).samples, replicates, atol=1e-7)
 
 
 def test_results_do_not_depend_on_the_x64_setting_or_the_thread():
     def run(enabled):
-        with jax.enable_x64(enabled):
+        with jax.enable_x64(enabled), jax.numpy_rank_promotion("raise" if enabled else "allow"):
             fit = jg.fit("y ~ x + g", BINARY, "bernoulli")
             found = np.r_[fit.coef, fit.predict(), jg.bootstrap(fit, 2000, seed=0).se]
             assert jax.config.jax_enable_x64 == enabled

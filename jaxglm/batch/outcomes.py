@@ -90,7 +90,11 @@ class _Outcomes:
         present = outcome.codes >= 0
         if self.chosen.missing == "raise" and not present.all():
             raise missing_error({outcome.name: int((~present).sum())})
-        return outcome.settle(present, self.family, self.chosen.levels, self.chosen.reference)
+        levels, reference = self.chosen.levels, self.chosen.reference
+        # Declared levels fix the reference, so that a column of the result means the same for every outcome.
+        if reference is None and self.family.slopes_per_level and (levels is not None or outcome.declared):
+            reference = next(iter(outcome.labels if levels is None else levels), None)
+        return outcome.settle(present, self.family, levels, reference)
 
     @cached_property
     def responses(self) -> dict[int, Response]:
@@ -100,7 +104,8 @@ class _Outcomes:
             try:
                 responses[number] = self._settled(outcome)
             except TooFewLevels:
-                continue
+                if self.chosen.reference is not None and not responses and number == len(self.outcomes) - 1:
+                    raise  # no outcome has the reference, so it is probably misspelt
         return responses
 
     @cached_property
@@ -142,9 +147,8 @@ class _Outcomes:
             return own
 
         free, part = layout.per_parameter(design.intercept, ~basis.aliased), reported_part(layout, design)
-        for numbers, solved in driver.Batch(layout, shape, shared, varying, free, self.options, matrix.radius).solve(
-            members
-        ):
+        batch = driver.Batch(layout, shape, shared, varying, free, self.options, matrix.radius)
+        for numbers, solved in batch.solve(members):
             coef = basis.to_user(layout, solved.params.T).T[:, part]
             cov = basis.cov_to_user(layout, solved.cov.T).T[:, part, part]
             level_sets = [tuple(self.responses[number].model_levels) for number in numbers]

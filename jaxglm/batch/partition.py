@@ -21,7 +21,7 @@ from jaxglm.runtime.placement import Placement
 
 # On a CPU, larger members are quicker as single fits, which spread their rows over the cores.
 _MOST_CPU_ROWS = 2**14
-# Padding this many rows takes about as long as a member or two fitted singly, and far less than compiling.
+# Padding this many rows takes a few hundredths of a second; another bucket takes seconds to compile.
 _CHEAP_PADDING = 2**18
 # A further number of levels means a further program, which must pay for its compilation.
 _LEAST_WITH_FEWER_LEVELS = 200
@@ -54,7 +54,8 @@ class Partition:
     def _counts(self) -> np.ndarray:
         """The weight of each level, as (members, levels)."""
         n_levels = len(self.response.levels)
-        cells = self.member_of * n_levels + self.response.y
+        cells = np.multiply(self.member_of, n_levels, dtype=np.intp)
+        cells += self.response.y
         return np.bincount(cells, self._weights, self.n_members * n_levels).reshape(-1, n_levels).astype(np.float64)
 
     @cached_property
@@ -104,7 +105,8 @@ class Partition:
         free = layout.per_parameter(self.design.intercept, ~self.aliased)
         fields = partial(self._fields, shape, self.design.row_offsets(), layout.n_levels < len(self.response.levels))
         part, levels = reported_part(layout, self.design), np.array(self.response.model_levels)
-        for numbers, solved in driver.Batch(layout, shape, {}, fields, free, self.options).solve(members):
+        shared = {"offset": shape.vectors(np.zeros(0))}
+        for numbers, solved in driver.Batch(layout, shape, shared, fields, free, self.options).solve(members):
             present = self._counts[numbers] > 0
             for pattern in present[:1] if present.all() else np.unique(present, axis=0):
                 alike = (present == pattern).all(axis=1)
@@ -121,12 +123,9 @@ class Partition:
         if recode:
             y = np.take_along_axis((self._counts[numbers] > 0).cumsum(axis=1) - 1, y, axis=1)
         X = self.X.T.take(rows, axis=1).swapaxes(0, 1) if self.X.flags.f_contiguous else self.X[rows].swapaxes(1, 2)
-        return {
-            "X": shape.matrices(X),
-            "y": shape.vectors(y, np.int32),
-            "weights": shape.vectors(real if self._weights is None else real * self._weights[rows]),
-            "offset": shape.vectors(np.zeros(rows.shape) if offsets is None else offsets[rows]),
-        }
+        weights = shape.vectors(real, bool) if self._weights is None else shape.vectors(real * self._weights[rows])
+        fields = {"X": shape.matrices(X), "y": shape.vectors(y, np.int32), "weights": weights}
+        return fields if offsets is None else fields | {"offset": shape.vectors(offsets[rows])}
 
 
 def _by_size(members: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:

@@ -12,6 +12,7 @@ from jaxglm.batch.mixed_prediction import member_values
 from jaxglm.batch.partition import Partition
 from jaxglm.batch.results import Results
 from jaxglm.core.families import Family, as_family
+from jaxglm.design.arrays import unmasked
 from jaxglm.design.column import Column
 from jaxglm.design.design import Design, from_arrays
 from jaxglm.design.limits import check_size
@@ -46,7 +47,7 @@ def fit_stacked(
         progress: Whether long work shows a bar.
     """
     family = as_family(family)
-    X, y = np.asarray(X), np.asarray(y)
+    X, y = unmasked(X), unmasked(y)
     if X.ndim != 3 or y.shape != X.shape[:2] or not y.size:
         raise DataError(
             f"X must have shape (members, rows, columns) and y (members, rows), not {X.shape} and {y.shape}."
@@ -121,7 +122,7 @@ class _Stack:
         return self.partition(slice(number, number + 1)).model(0, np.arange(self.y.shape[1]))
 
     def predict(self, fits: Fits, data: Any, kind: Kind, offset: Any) -> Any:
-        X = self.X if data is None else np.asarray(data)
+        X = self.X if data is None else unmasked(data)
         n_members, _, n_columns = self.X.shape
         if X.ndim not in (2, 3) or X.shape[-1] != n_columns or X.shape[:-2] not in ((), (n_members,)):
             raise DataError(
@@ -147,4 +148,4 @@ def _per_row(name: str, values: Any, shape: tuple[int, ...], slab: slice) -> np.
         return None
     if np.shape(values) not in (shape, shape[1:]):
         raise DataError(f"{name} must have shape {shape} or {shape[1:]}, not {np.shape(values)}.")
-    return np.broadcast_to(np.asarray(values), shape)[slab].ravel()
+    return np.broadcast_to(unmasked(values), shape)[slab].ravel()

@@ -32,11 +32,9 @@ class Matrix:
             return cls(values, rows, list(table.names))
         if hasattr(X, "toarray"):
             raise DataError(f"{name} is sparse. Pass {name}.toarray().")
-        if isinstance(X, np.ma.MaskedArray):
-            X = np.ma.filled(X.astype(np.float64), np.nan)
         if isinstance(X, np.ndarray) or not hasattr(X, "__array_namespace__"):
             try:
-                X = np.asarray(X)
+                X = unmasked(X)
             except ValueError as error:
                 raise DataError(f"{name} must have the same number of values in each row: {error}") from error
         X = X[:, None] if X.ndim == 1 else X
@@ -56,6 +54,11 @@ class Matrix:
         if self.values.shape[1] != n_columns:
             raise DataError(f"X must have shape (rows, {n_columns}) as in fitting, not {self.values.shape}.")
         return self.values
+
+
+def unmasked(values: Any) -> np.ndarray:
+    """`np.asarray`, which would silently drop a mask."""
+    return np.ma.filled(values.astype(np.float64), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
 
 
 def _stacked(columns: list[Column], n_rows: int) -> np.ndarray:

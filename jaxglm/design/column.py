@@ -18,7 +18,7 @@ _NUMBER_AS_TEXT = re.compile(_SCIENTIFIC_OR_DECORATED, re.IGNORECASE)
 class Column:
     """`values` is a float64, int64 or bool array, a `pd.Categorical` for labels, or a pandas array of times.
 
-    It never shares memory with the user's data. Where `missing`, the value means nothing.
+    Numbers may share memory with the user's data. Where `missing`, the value means nothing.
     """
 
     name: str
@@ -33,8 +33,12 @@ class Column:
         if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
             values = np.asarray(values)
             if values.dtype.kind == "f":
-                return cls(name, values.astype(np.float64), np.isnan(values))
-            return cls(name, values.astype(bool if values.dtype.kind == "b" else np.int64), np.zeros(len(values), bool))
+                return cls(name, values.astype(np.float64, copy=False), np.isnan(values))
+            return cls(
+                name,
+                values.astype(bool if values.dtype.kind == "b" else np.int64, copy=False),
+                np.zeros(len(values), bool),
+            )
         series = pd.Series(values)
         if isinstance(series.dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
             # The order of an unordered dictionary's labels is an accident of the file.
@@ -69,9 +73,12 @@ class Column:
     def take(self, rows: np.ndarray | None) -> "Column":
         return self if rows is None else replace(self, values=self.values[rows], missing=self.missing[rows])
 
+    def copy(self) -> "Column":
+        return replace(self, values=self.values.copy())
+
     def series(self) -> pd.Series:
         """The values as the user would see them in pandas."""
-        return pd.Series(np.asarray(self.values) if self.is_text else self.values, copy=False)
+        return pd.Series(np.asarray(self.values) if self.is_text else self.values, copy=True)
 
     def labels(self) -> tuple[np.ndarray, list[Any]]:
         """Codes, -1 where missing, and the labels in their declared or sorted order. Some may have no rows."""

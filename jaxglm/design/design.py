@@ -151,8 +151,8 @@ def _parsed(formula: str, table: Table, options: RowOptions, other_uses: Sequenc
 
 def _selected(table: Table, columns: list[Column], counts: list[Column], options: RowOptions) -> Design:
     """A design with its rows, but no columns yet."""
-    weights = None if options.weights is None else table.beside("weights", options.weights)
-    offset = None if options.offset is None else table.beside("offset", options.offset)
+    weights = None if options.weights is None else table.beside("weights", options.weights).copy()
+    offset = None if options.offset is None else table.beside("offset", options.offset).copy()
     columns = columns if offset is None else [*columns, offset]
     selection = Selection.of(table.index, columns, weights, counts, options.missing)
     if not options.may_be_empty and not selection.used().any():

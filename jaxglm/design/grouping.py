@@ -33,7 +33,7 @@ def groups_of(columns: Sequence[Column]) -> tuple[np.ndarray, pd.Index]:
             np.bincount(codes if complete.all() else codes[complete], minlength=len(levels[0])) + columns[0].declared
             > 0
         )
-        groups = codes.astype(np.intp) if kept.all() else np.r_[kept.cumsum() - 1, -1][codes]
+        groups = codes if kept.all() else np.r_[kept.cumsum() - 1, -1][codes]
         return groups, levels[0][kept].rename(columns[0].name)
     sizes = [max(len(labels), 1) for labels in levels]
     groups = np.full(len(complete), -1)

@@ -163,7 +163,7 @@ class Outcome:
             raise DataError(f"The {needs.title} family has no reference level. Set the order with levels=[...].")
         position = int(positions_among([reference], found)[0])
         if position < 0:
-            raise DataError(
+            raise TooFewLevels(
                 f"reference={reference!r} is not a level of {self.name!r} with rows. {nearest(reference, found)}"
             )
         return position

@@ -42,9 +42,8 @@ class Basis:
         centre = np.sort(sample)[:, sample.shape[1] // 2] * intercept
         distances = np.sort(np.abs(sample - centre[:, None]))
         # The median of the distances that are not zero, which is 1 for any dummy.
-        spread = distances[
-            np.arange(len(sample)), (np.count_nonzero(distances == 0, axis=1) + sample.shape[1] - 1) // 2
-        ]
+        middle = (np.count_nonzero(distances == 0, axis=1) + sample.shape[1] - 1) // 2
+        spread = distances[np.arange(len(sample)), middle]
         for column in np.flatnonzero(spread == 0):
             away = np.abs(np.asarray(X[:, column], np.float64) - centre[column])
             spread[column] = away.max(where=used & np.isfinite(away), initial=0) or 1
@@ -77,19 +76,17 @@ class Basis:
         mixing[np.ix_(kept, kept)] = linalg.solve_triangular(root, np.eye(len(kept)))
         if relations is not None:
             relations[0] += shift @ relations[1:]
-        return Basis(self.centre + shift * self.scale, self.scale, aliased, mixing, relations), matrix.transformed(
-            shift, mixing
-        )
+        mixed = Basis(self.centre + shift * self.scale, self.scale, aliased, mixing, relations)
+        return mixed, matrix.transformed(shift, mixing)
 
     def standardise(self, X: np.ndarray) -> np.ndarray:
         """From the user's (rows, columns) to standardised (columns, rows)."""
         scaled = (X - self.centre) / self.scale
         return (scaled if self.mixing is None else scaled @ self.mixing).T
 
-    def restore(self, block: np.ndarray) -> np.ndarray:
-        """The inverse of `standardise`."""
-        scaled = block if self.mixing is None else linalg.solve_triangular(self.mixing, block, trans=1)
-        return scaled.T * self.scale + self.centre
+    def unscaled(self, block: np.ndarray) -> np.ndarray:
+        """From centred and scaled (columns, rows) to the user's (rows, columns)."""
+        return block.T * self.scale + self.centre
 
     def breaks_relations(self, X: Any) -> Any:
         """The rows in which an aliased column does not follow the others as it did in fitting."""

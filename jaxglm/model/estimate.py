@@ -61,20 +61,18 @@ def estimate(
     if is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype):
         return Estimate(found.params, found.cov, float(found.loglik), int(found.steps))
 
-    spent = int(found.steps)
+    limit, spent = None, int(found.steps)
     if settled := find_limit(problem):
-        limit, remaining = settled
-        found = climb(remaining, problem.start(), tol, max_iter)
-        if found.converged:
-            return Estimate(found.params, found.cov, float(found.loglik), spent + int(found.steps), limit)
-        raise _not_converged(found, tol, max_iter)
-
+        start = problem.start()
+        limit, problem = settled
+        found = climb(problem, start, tol, max_iter)
+        spent = int(found.steps)
     while not (found.converged and _is_at_rest(problem, found)):
         if spent >= max_iter:
             raise _not_converged(found, tol, max_iter)
         found = climb(problem, found.params, tol, max_iter - spent)
         spent += int(found.steps)
-    return Estimate(found.params, found.cov, float(found.loglik), spent)
+    return Estimate(found.params, found.cov, float(found.loglik), spent, limit)
 
 
 def _is_at_rest(problem: Problem, found: newton.Maximum) -> bool:

@@ -25,6 +25,8 @@ class Loaded:
     design: Design
     basis: Basis
     matrix: TiledMatrix
+    #: The same before any mixing. Undoing that would leave rounding noise where a column is constant.
+    unmixed: tuple[Basis, TiledMatrix]
 
     @classmethod
     def of(cls, design: Design, X: Any, layout: Layout, options: Options) -> "Loaded":
@@ -39,18 +41,22 @@ class Loaded:
             raise DataError(
                 f"No row is complete. Values are missing in {listing(np.array(design.columns)[gaps].tolist())}."
             )
-        return cls(design, *basis.conditioned(matrix, sample, design.selection.used(), design.intercept))
+        return cls(
+            design, *basis.conditioned(matrix, sample, design.selection.used(), design.intercept), (basis, matrix)
+        )
 
     def user_rows(self, rows: np.ndarray) -> np.ndarray:
         """The given rows of the matrix, in ascending order, on the user's scale."""
-        return self.basis.restore(self.matrix.take(rows))
+        basis, matrix = self.unmixed
+        return basis.unscaled(matrix.take(rows))
 
     def user_stretches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """All complete rows and their values on the user's scale, a block at a time."""
-        for span, block in self.matrix.stretches():
-            rows = np.setdiff1d(np.arange(span.start, span.stop), self.matrix.not_finite, assume_unique=True)
+        basis, matrix = self.unmixed
+        for span, block in matrix.stretches():
+            rows = np.setdiff1d(np.arange(span.start, span.stop), matrix.not_finite, assume_unique=True)
             if len(rows):
-                yield rows, self.basis.restore(block)[rows - span.start]
+                yield rows, basis.unscaled(block)[rows - span.start]
 
 
 def basis_of(design: Design, X: np.ndarray, layout: Layout, options: Options) -> Basis:

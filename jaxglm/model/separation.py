@@ -16,15 +16,10 @@ _TIE = {8: 1e-7, 4: 1e-5}
 
 @dataclass(frozen=True)
 class Limit:
-    """The directions along which the likelihood rises for ever, or stays level."""
+    """The directions along which the likelihood rises for ever."""
 
     cone: Cone
     precision: float  # of the cone's span
-
-    @property
-    def separated(self) -> bool:
-        """Otherwise the rows merely leave some parameters undetermined."""
-        return bool(self.cone.among.any())
 
     def signs(self, functionals: np.ndarray, thorough: bool = True) -> np.ndarray:
         """Where each linear function of the parameters goes: 0 if it stays finite, +1 or -1, or NaN if it depends.

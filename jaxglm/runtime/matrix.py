@@ -29,15 +29,20 @@ class TiledMatrix:
     @classmethod
     def load(cls, X: Any, tiling: Tiling, shift: np.ndarray, scale: np.ndarray) -> "TiledMatrix":
         """Copy (X - shift) / scale, in one pass that also finds the rows that are not finite."""
-        if not is_resident(X):
+        placement, shape = tiling.placement, (tiling.tiles_per_block, tiling.width, tiling.length)
+        if placement.on_cpu and not is_resident(X):
             return cls._load_from_host(np.asarray(X).__getitem__, tiling, shift, scale)
-        shape = (tiling.tiles_per_block, tiling.width, tiling.length)
 
         def fill(turn: int) -> tuple[Any, Any, Any]:
             span = tiling.spans[turn]
-            return _fill_on_device(
-                X, span.start, shift, 1 / scale, span.stop - span.start, shape, tiling.placement.dtype
-            )
+            source, start, size = X, span.start, span.stop - span.start
+            if not is_resident(X):
+                # Rows go over as they are, padded to one shape with values that become zeros.
+                padding = np.broadcast_to(shift, (shape[0] * shape[2] - size, len(shift)))
+                rows = np.asarray(X)[span]
+                source = placement.put(np.concatenate([rows, padding]) if len(padding) else rows, turn)
+                start, size = 0, len(source)
+            return _fill_on_device(source, start, shift, 1 / scale, size, shape, placement.dtype)
 
         return cls._assemble(fill, tiling, len(shift))
 

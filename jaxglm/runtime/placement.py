@@ -1,8 +1,8 @@
 """Precision and devices."""
 
 import os
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -19,9 +19,19 @@ DeviceSpec = str | Device | Sequence[Device] | None
 _COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
 
 
-def precision_scope() -> AbstractContextManager[Any]:
-    """Allow float64 in this thread only, whatever the caller's setting."""
-    return jax.enable_x64(True)
+@contextmanager
+def precision_scope() -> Iterator[None]:
+    """Allow float64 and NumPy's usual promotion in this thread only, whatever the caller's settings.
+
+    NaN is how a trial step is rejected, so it must not trip the caller's NaN checks either.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+    ):
+        yield
 
 
 @lru_cache(256)
