@@ -32,7 +32,7 @@ def while_loop(xp: Any, unfinished: Callable[[State], Any], body: Callable[[Stat
 
 def solve_positive(matrix: Any, vector: Any) -> Any:
     """The result is NaN unless `matrix` is positive definite."""
-    return times(inverse_positive(matrix), vector) if namespace(matrix) is jnp else _solve_on_host(matrix, vector)
+    return inverse_positive(matrix) @ vector if namespace(matrix) is jnp else _solve_on_host(matrix, vector)
 
 
 def inverse_positive(matrix: Any) -> Any:
@@ -79,8 +79,3 @@ def choose(condition: Any, chosen: State, otherwise: State) -> State:
     if namespace(condition) is jnp:
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
     return chosen if condition else otherwise
-
-
-def times(matrix: Any, vector: Any) -> Any:
-    """A small matrix-vector product, at full precision on any device."""
-    return (matrix * vector[None]).sum(axis=1)

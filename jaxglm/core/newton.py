@@ -7,7 +7,7 @@ outside `free` keep their starting values: padding, aliased columns and an absen
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxglm.core.backend import choose, inverse_positive, namespace, solve_positive, times, while_loop
+from jaxglm.core.backend import choose, inverse_positive, namespace, solve_positive, while_loop
 from jaxglm.core.derivatives import Derivatives
 
 MAX_ITER = 100
@@ -68,7 +68,7 @@ def full_step(at: Derivatives, params: Any, free: Any, tol: Any) -> Maximum:
     """One step without safeguards, for a point that should be at the maximum already."""
     xp, at = namespace(params), _pinned(at, free)
     cov = _covariance(at, free)
-    step = times(cov, at.score)
+    step = cov @ at.score
     decrement = xp.sqrt((at.score * step).sum())
     return Maximum(
         params + step, at.loglik + decrement**2 / 2, cov, decrement, 1, (decrement <= tol) & xp.isfinite(at.loglik)
@@ -145,7 +145,7 @@ def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_st
         params = state.params + state.step
         gradient = score(params)
         cov = _secant_update(state.cov, state.step, state.score - gradient)
-        step = times(cov, gradient)
+        step = cov @ gradient
         decrement = xp.sqrt((gradient * step).sum())
         rate = xp.where(state.steps == 0, 1, decrement / state.decrement)
         going = (decrement * rate > tol) & ((rate < worst_rate) | (state.steps == 0))
@@ -167,6 +167,6 @@ def _secant_update(cov: Any, step: Any, fall: Any) -> Any:
     xp = namespace(step)
     curvature = (step * fall).sum()
     weight = xp.where(curvature > 0, 1 / xp.where(curvature > 0, curvature, 1), 0)
-    expected = times(cov, fall)
+    expected = cov @ fall
     half = xp.outer(step, weight * ((1 + weight * (fall * expected).sum()) / 2 * step - expected))
     return cov + half + half.T
