@@ -114,6 +114,8 @@ def main() -> int:
     print(HEADER, flush=True)
     absent: set[str] = set()
     disagreeing = [name for name in names if not compare(known[name], absent)]
+    if arguments.shrink > 1:
+        print(f"\nThe GPU rows ran at 1/{arguments.shrink} of the size in their titles.")
     print("\nAbsent peers:", ", ".join(sorted(absent)) or "none")
     print("Rows that disagree:", ", ".join(disagreeing) or "none")
     return 1 if disagreeing else 0

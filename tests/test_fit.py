@@ -208,6 +208,9 @@ def test_results_are_immutable_and_do_not_share_the_users_arrays():
 
 
 def test_families_are_values():
+    for arguments in (["logistic"], ["logit", "no"]):
+        with pytest.raises(jg.DataError, match=arguments[-1]):
+            jg.ContinuationRatio(*arguments)
     assert (
         len(
             {

@@ -192,6 +192,11 @@ def test_awkward_names_and_the_dot():
     assert jg.fit("y ~ . - z", BINARY, "bernoulli", weights="w").terms == ["x", "g"]
 
 
+def test_the_callers_names_do_not_hide_the_formula_language():
+    C, scale = print, 3  # noqa: F841
+    assert jg.fit("y ~ C(w) + scale(x)", BINARY, "bernoulli").converged
+
+
 def test_an_ordinal_formula_cannot_lose_its_intercept():
     assert_same_fit(jg.fit("y ~ 0 + g", ORDINAL, "cumulative"), jg.fit("y ~ g", ORDINAL, "cumulative"))
 

@@ -32,7 +32,7 @@ class Column:
             values = pd.Series(values)
         if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
             values = np.asarray(values)
-            if values.dtype.kind == "f":
+            if values.dtype.kind == "f" or (values.dtype == np.uint64 and values.max(initial=0) >= 2**63):
                 return cls(name, values.astype(np.float64, copy=False), np.isnan(values))
             return cls(
                 name,

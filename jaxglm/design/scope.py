@@ -35,7 +35,7 @@ def gather(formula: ParsedFormula, table: Table, scope: Mapping[str, Any]) -> tu
                     raise DataError(
                         f"In {expression.text}, {name!r} is both a column and a function. Rename the column."
                     )
-                if callable(scope.get(name)) and scope[name] not in (FUNCTIONS.get(name), TRANSFORMS.get(name)):
+                if _is_callers_function(name, scope):
                     captured[name] = scope[name]
                 elif name not in FUNCTIONS and not hasattr(builtins, name):
                     raise DataError(f"There is no function {name!r}. {_FROM_R.get(name) or nearest(name, FUNCTIONS)}")
@@ -57,6 +57,12 @@ def gather(formula: ParsedFormula, table: Table, scope: Mapping[str, Any]) -> tu
         if name not in columns and name not in table.names:
             raise table.no_column(name)
     return columns, captured
+
+
+def _is_callers_function(name: str, scope: Mapping[str, Any]) -> bool:
+    """C and I are part of the formula language, whatever the caller has under those names."""
+    value = scope.get(name)
+    return name not in ("C", "I") and callable(value) and value not in (FUNCTIONS.get(name), TRANSFORMS.get(name))
 
 
 def _has_length(value: Any, n_rows: int) -> bool:

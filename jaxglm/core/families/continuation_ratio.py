@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxglm.core.families.base import OrdinalFamily, split_numbers
+from jaxglm.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class ContinuationRatio(OrdinalFamily):
     reverse: bool = False
 
     title = "Continuation-ratio"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reverse not in (True, False):
+            raise DataError(f"reverse={self.reverse!r} should be True or False.")
 
     @property
     def split_probability(self) -> str:
