@@ -35,7 +35,7 @@ def rows() -> None:
 
 
 def members() -> None:
-    print("\n| Members | Call | Time | Added memory | Of which results |\n" + "|---" * 5 + "|")
+    print("\n| Members | Call | Time | Added memory | The results alone |\n" + "|---" * 5 + "|")
     small = data.single(200, 2, "binary")
     fit, rng = jg.fit_arrays(small["X"], small["y"], "bernoulli"), np.random.default_rng(0)
     for n in (10**4, 10**6):

@@ -26,7 +26,7 @@ from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
 # Members are read about this many values of X at a time, which bounds the working memory.
-_SLAB_VALUES = 2**24
+_SLAB_VALUES = 2**23
 
 
 @serial_blas

@@ -20,7 +20,8 @@ _THREAD_NAME = "jaxglm"
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cpu_count(), _THREAD_NAME)
+    # The spare thread keeps a core busy while another waits for the GIL.
+    return ThreadPoolExecutor(cpu_count() + 1, _THREAD_NAME)
 
 
 class _SerialBlas(ContextDecorator):
