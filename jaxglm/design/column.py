@@ -116,7 +116,7 @@ class Column:
         numeric = np.array([_NUMBER_AS_TEXT.fullmatch(str(label).strip()) is not None for label in labels], bool)
         if not numeric.any() or (2 * numeric.sum() < len(labels) and 2 * counts[numeric].sum() < counts.sum()):
             return
-        unreadable = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce").isna().to_numpy()
+        unreadable = np.asarray(pd.isna(pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce")))
         # Words are the likelier culprits, then numbers in a form that pandas does not read.
         suspects = next(mask for mask in (~numeric, unreadable, numeric) if mask.any())
         cells = [label for label, suspect in zip(labels, suspects, strict=True) if suspect]

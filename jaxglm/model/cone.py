@@ -1,7 +1,7 @@
 """Projection onto the cone of directions that keep a set of margins non-negative."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Cone:
             working = np.vstack([self._working, self.margins.normals(distinct[ranks]) @ self.span])
         raise ConvergenceError("Could not settle whether the data are separated. Try fewer or less collinear terms.")
 
-    def is_normal(self, vectors: np.ndarray) -> np.ndarray:
+    def is_normal(self, vectors: np.ndarray) -> Any:
         """Which unit vectors are the normal of one of the margins."""
         probes, known = self._fingerprints
         if not len(known):
