@@ -81,7 +81,7 @@ def _resampler(fit: Fit, n: int, kind: Kind, by: Any, seed: int) -> Resampler:
             f"The {kind} bootstrap draws whole units, but some weights are fractional. Use kind='bayesian'."
         )
     rows, n_levels = problem.used_rows, model.layout.n_levels
-    frequencies = np.ones(len(rows)) if problem.weights is None else problem.weights[rows]
+    frequencies = problem.weights_at(rows)
     batch_rows, y = rows, problem.y[rows]
     if kind == "parametric" and (frequencies != 1).any():
         batch_rows, y = np.repeat(rows, n_levels), np.tile(np.arange(n_levels), len(rows))

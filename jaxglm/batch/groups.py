@@ -14,7 +14,7 @@ from jaxglm.batch.results import Results
 from jaxglm.core.families import Family, as_family
 from jaxglm.core.layout import Layout
 from jaxglm.design.design import from_formula
-from jaxglm.design.grouping import grouping_columns, groups_among, groups_of
+from jaxglm.design.grouping import grouping_columns, grouping_names, groups_among, groups_of
 from jaxglm.design.table import Table
 from jaxglm.errors import DataError
 from jaxglm.model.basis import Basis
@@ -60,8 +60,8 @@ def fit_groups(
         partition.fit(results)
     estimable = layout.per_parameter(True, ~basis.aliased)[reported_part(layout, design)]
     results.warn_of_failures(keys, "groups", np.isnan(results.coef[:, estimable]).any(axis=1))
-    named = isinstance(by, str) or len(columns) > 1 or (isinstance(by, list | tuple) and len(by) != len(table.index))
-    return Fits(_Groups(partition, basis, group_of, keys if named else None), keys, results, partition.nobs)
+    named_keys = keys if grouping_names(table, by) else None
+    return Fits(_Groups(partition, basis, group_of, named_keys), keys, results, partition.nobs)
 
 
 @dataclass(frozen=True)

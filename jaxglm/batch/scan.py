@@ -72,7 +72,7 @@ class _Scan:
         self.fit, self.model, self.source, self.test, self.results = fit, fit._model, source, test, results
         problem = self.model.problem
         self.rows = problem.used_rows
-        self.weights = np.ones(len(self.rows)) if problem.weights is None else problem.weights[self.rows]
+        self.weights = problem.weights_at(self.rows)
         self.options = Options(dtype=problem.dtype, devices=problem.placement.devices)
         self.nobs = np.full(len(source.names), fit.nobs)
         self.null_loglik = np.full(len(source.names), fit.loglik)

@@ -11,12 +11,18 @@ from jaxglm.design.table import Table
 from jaxglm.errors import DataError, listing
 
 
+def grouping_names(table: Table, by: Any) -> list[str]:
+    """The columns that `by` names; none where it holds a value for each row."""
+    if isinstance(by, str):
+        return [by]
+    named = isinstance(by, list | tuple) and len(by) != len(table.index) and all(isinstance(n, str) for n in by)
+    return list(by) if named else []
+
+
 def grouping_columns(table: Table, by: Any) -> list[Column]:
     """`by` is a column name, a list of them, or a value for each row."""
-    named = isinstance(by, list | tuple) and 0 < len(by) != len(table.index) and all(isinstance(n, str) for n in by)
-    columns = (
-        [table.column(name) for name in by] if named else [table.beside(str(getattr(by, "name", None) or "by"), by)]
-    )
+    columns = [table.column(name) for name in grouping_names(table, by)]
+    columns = columns or [table.beside(str(getattr(by, "name", None) or "by"), by)]
     for column in columns:
         column.refuse_untidy_labels("make the column a Categorical.")
     return columns

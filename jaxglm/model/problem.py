@@ -51,6 +51,9 @@ class Problem:
     def total_weight(self) -> np.float64:
         return self.counts.sum()
 
+    def weights_at(self, rows: np.ndarray) -> np.ndarray:
+        return np.ones(len(rows)) if self.weights is None else self.weights[rows]
+
     def start(self) -> np.ndarray:
         mean_offset = 0 if self.offset is None else np.average(self.offset, weights=self.weights)
         return np.where(self.free, self.layout.start(self.counts, mean_offset, self.matrix.n_columns), 0)

@@ -52,6 +52,6 @@ def _subsample(problem: Problem, size: int) -> Problem | None:
     if rare.any():
         members = [np.flatnonzero(y == level) for level in np.flatnonzero(rare)]
         rows = np.sort(np.concatenate([rows[~rare[y[rows]]], *(part[spread(len(part), quota)] for part in members)]))
-    weights = np.ones(len(rows)) if problem.weights is None else problem.weights[rows]
+    weights = problem.weights_at(rows)
     sampled = np.bincount(y[rows], weights, n_levels)
     return problem.on_rows(rows, weights * (problem.counts / sampled)[y[rows]]) if sampled.all() else None
