@@ -8,7 +8,18 @@ from jaxglm.batch.outcomes import fit_outcomes
 from jaxglm.batch.replicates import Bootstrap
 from jaxglm.batch.scan import scan
 from jaxglm.batch.stacked import fit_stacked
-from jaxglm.core.families import AdjacentCategory, Bernoulli, Categorical, ContinuationRatio, Cumulative
+from jaxglm.core.families import (
+    AdjacentCategory,
+    Bernoulli,
+    Categorical,
+    ContinuationRatio,
+    Cumulative,
+    Custom,
+    Gaussian,
+    Poisson,
+)
+from jaxglm.core.links import Link
+from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.errors import ConvergenceError, DataError, Error, FitWarning
 from jaxglm.model.fitting import fit, fit_arrays
 from jaxglm.model.result import Fit
@@ -23,11 +34,17 @@ __all__ = [
     "ContinuationRatio",
     "ConvergenceError",
     "Cumulative",
+    "Custom",
     "DataError",
+    "ElasticNet",
     "Error",
+    "Firth",
     "Fit",
     "FitWarning",
     "Fits",
+    "Gaussian",
+    "Link",
+    "Poisson",
     "bootstrap",
     "core",
     "datasets",

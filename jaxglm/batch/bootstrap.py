@@ -1,7 +1,7 @@
 """`bootstrap`: one data set, many weightings."""
 
-import numbers
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -14,10 +14,11 @@ from jaxglm.batch.results import OK, TOO_FEW, Results
 from jaxglm.core.screen import largest_variance
 from jaxglm.design.grouping import grouping_columns, groups_of
 from jaxglm.errors import DataError, check_choice
-from jaxglm.model import predicted
 from jaxglm.model.model import Model
-from jaxglm.model.options import Options, check_count
-from jaxglm.model.result import Fit, check_fit
+from jaxglm.model.options import check_count, check_seed
+from jaxglm.model.result import Fit
+from jaxglm.model.sampler import Sampler
+from jaxglm.model.validity import check_fit
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
@@ -40,9 +41,10 @@ def bootstrap(
     Args:
         fit: The model.
         n: The number of replicates.
-        kind: `"pairs"` (the default) draws units with replacement, `"stratified"` does so within the groups
-            of `by`, and `"cluster"` draws those groups whole. `"parametric"` draws new responses from the
-            fit, and `"bayesian"` gives the units Dirichlet weights.
+        kind: `"pairs"` draws units with replacement, `"stratified"` does so within the groups of `by`, and
+            `"cluster"` draws those groups whole, or else the fit's clusters. `"parametric"` draws new responses
+            from the fit, and `"bayesian"` gives the units Dirichlet weights. The default is `"cluster"` if the
+            fit has clusters, and otherwise `"pairs"`. Sampling weights multiply the counts that are drawn.
         by: A column of the fitted table, a list of them, or a value for each of its rows.
         statistic: A JAX function of the coefficients, an array in the order of `fit.coef`. It returns a
             number, an array or a dict of numbers, which are reported in place of the coefficients.
@@ -56,12 +58,11 @@ def bootstrap(
     """
     check_fit(fit)
     check_count("n", n)
-    if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
-        raise DataError(f"seed={seed!r} should be a whole number that is not negative.")
+    seed = check_seed(seed)
     if statistic is not None:
         apply_statistic(statistic, fit.coef.to_frame().T)  # so that a faulty one fails before the work
-    seed = int(np.random.default_rng().integers(2**63) if seed is None else seed)
-    resampler = _resampler(fit, n, "pairs" if kind is None else kind, by, seed)
+    default = "pairs" if fit._model.problem.clusters is None else "cluster"
+    resampler = _resampler(fit, n, default if kind is None else kind, by, seed)
     with progress_bar(n, "replicates", progress) as bar:
         results = _refit(fit, resampler, n, bar)
     estimable = ~fit.coef.index.isin(fit.aliased)
@@ -74,28 +75,30 @@ def _resampler(fit: Fit, n: int, kind: Kind, by: Any, seed: int) -> Resampler:
     check_choice("kind", kind, get_args(Kind))
     model = fit._model
     problem, design = model.problem, model.design
-    if (by is None) == (kind in ("cluster", "stratified")):
+    own_clusters = kind == "cluster" and by is None and problem.clusters is not None
+    if (by is None) == (kind in ("cluster", "stratified")) and not own_clusters:
         raise DataError("by goes with kind='cluster' or kind='stratified', and they need it.")
     if kind in ("pairs", "stratified", "parametric") and design.selection.has_fractional_weights():
         raise DataError(
             f"The {kind} bootstrap draws whole units, but some weights are fractional. Use kind='bayesian'."
         )
-    rows, n_levels = problem.used_rows, model.layout.n_levels
-    frequencies = problem.weights_at(rows)
-    batch_rows, y = rows, problem.y[rows]
-    if kind == "parametric" and (frequencies != 1).any():
-        batch_rows, y = np.repeat(rows, n_levels), np.tile(np.arange(n_levels), len(rows))
+    rows, frequencies = problem.used_rows, model.frequencies
+    sampler = Sampler.of(fit, "The parametric bootstrap") if kind == "parametric" else None
+    batch_rows, y = (rows, problem.y[rows]) if sampler is None else (rows[sampler.rows], sampler.y)
     shape = driver.plan_shape(model.layout, len(batch_rows), len(design.columns), n, problem.placement)
 
     scheme: resampling.Scheme
-    if kind == "parametric":
-        offset = None if problem.offset is None else problem.offset[rows]
-        probs = predicted.probabilities(model, fit._estimate, model.loaded.user_rows(rows), offset)
-        scheme = resampling.Parametric(seed, frequencies, shape, probs / probs.sum(axis=0))
+    if sampler is not None:
+        scheme = resampling.Parametric(seed, frequencies, shape, sampler)
     elif kind == "bayesian":
         scheme = resampling.Bayesian(seed, frequencies, shape)
     elif kind == "cluster":
-        scheme = resampling.Clusters(seed, frequencies, shape, _groups(model, by, rows, least=2))
+        clusters = (
+            np.unique(np.asarray(problem.clusters)[rows], return_inverse=True)[1]
+            if own_clusters
+            else _groups(model, by, rows, least=2)
+        )
+        scheme = resampling.Clusters(seed, frequencies, shape, clusters)
     else:
         scheme = resampling.Pairs(seed, frequencies, shape, None if by is None else _groups(model, by, rows, least=1))
     return Resampler(kind, scheme, batch_rows, y)
@@ -116,39 +119,49 @@ def _groups(model: Model, by: Any, rows: np.ndarray, least: int) -> np.ndarray:
 def _refit(fit: Fit, resampler: Resampler, n: int, bar: Any) -> Results:
     model, found = fit._model, fit._estimate
     problem, layout, scheme = model.problem, model.layout, resampler.scheme
-    options = Options(dtype=problem.dtype, devices=problem.placement.devices)
+    options = replace(model.options, cov="observed", tol=None, max_iter=None, solver=None)
+    design = replace(model.design, selection=replace(model.design.selection, clusters=None))
     results = Results(n, model.names, bar, keeps_cov=False)
     if found.limit is None:
-        shared = driver.shared_fields(problem.matrix, resampler.rows, scheme.shape, None, problem.offset, resampler.y)
+        sampling = None if problem.sampling is None else scheme.shape.vectors(problem.sampling[resampler.rows])
+        shared = driver.shared_fields(design, problem.matrix, resampler.rows, scheme.shape, layout, resampler.y)
+        shared["weights"] = scheme.shape.vectors(np.ones(len(resampler.rows))) if sampling is None else sampling
+
+        def draw(replicates: np.ndarray) -> dict[str, Any]:
+            drawn = scheme.draw(replicates)
+            return (
+                drawn
+                if sampling is None or "weights" not in drawn
+                else drawn | {"weights": drawn["weights"] * sampling}
+            )
+
         # The last step leaves an error of reach * tol^2 / 2 standard errors at most; the screen limits reach * tol.
-        reach = problem.matrix.radius * np.sqrt(largest_variance(found.cov))
+        radius = problem.matrix.radius
+        reach = radius * np.sqrt(largest_variance(found.cov))
         tol = min(3e-3 / np.sqrt(reach), 2e-3 / reach, 1e-2)
         batch = driver.Batch(
-            layout,
+            problem,
+            design,
             scheme.shape,
             shared,
-            scheme.draw,
-            problem.free,
+            draw,
             options,
-            problem.matrix.radius,
+            radius,
             found.params,
             found.cov,
             loglik=False,
             loose_tol=tol,
         )
         for replicates, solved in batch.solve(np.arange(n)):
-            coef = np.where(problem.free, model.basis.to_user(layout, solved.params.T.astype(float)).T, np.nan)
-            results.keep(replicates, model.names, coef[:, model.reported], None, np.nan)
+            solved = driver.on_user_scale(solved._replace(cov=None), problem, model.basis)
+            results.keep(replicates, model.names, solved.among(slice(None), model.reported))
 
     def model_of(replicate: int) -> Model:
         weights, y = resampler.replicate(replicate)
         drawn = np.flatnonzero(weights)
-        rows = resampler.rows[drawn]
-        design, outcome = model.design.subset(rows, weights[drawn]), model.response.outcome(y[drawn])
-        X = model.loaded.user_rows(rows)
-        return member_model(
-            design, outcome, X, layout.family, options, model.basis.aliased, model.response.reference_for(layout.family)
-        )
+        rows, reference = resampler.rows[drawn], model.response.reference_for(options.needs)
+        outcome, X = model.response.outcome(y[drawn]), model.loaded.user_rows(rows)
+        return member_model(design.subset(rows, weights[drawn]), outcome, X, options, model.basis.aliased, reference)
 
-    results.settle(model_of, options)
+    results.settle(model_of)
     return results

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from jaxglm.batch.results import OK, SEPARATION, Results
+from jaxglm.batch.results import CROSSING, OK, SEPARATION, Results
 from jaxglm.core.families import Family
 from jaxglm.design.response import TooFewLevels
 from jaxglm.errors import DataError, nearest
@@ -22,8 +22,6 @@ from jaxglm.runtime.threads import serial_blas
 class Members(Protocol):
     """What differs between the shapes of batch."""
 
-    @property
-    def family(self) -> Family: ...
     @property
     def options(self) -> Options: ...
     def model(self, number: int) -> Model: ...
@@ -41,7 +39,7 @@ class Fits:
 
     @property
     def family(self) -> Family:
-        return self._members.family
+        return self._members.options.family
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -69,14 +67,13 @@ class Fits:
 
     @property
     def status(self) -> pd.Series:
-        """`"ok"`, `"separation"`, `"not_converged"` or `"too_few"`."""
+        """`"ok"`, `"separation"`, `"crossing"`, `"not_converged"` or `"too_few"`."""
         return self._results.status(self.keys())
 
     def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """As `Fit.tidy`, indexed by member and coefficient."""
-        return wald_table(
-            self._results.coef.ravel(), self.se.to_numpy().ravel(), self._long_index(), level, exponentiate
-        )
+        coef, df = self._results.coef, self._results.df.repeat(len(self._results.names))
+        return wald_table(coef.ravel(), self.se.to_numpy().ravel(), df, self._long_index(), level, exponentiate)
 
     @serial_blas
     def predict(self, data: Any = None, kind: Kind = "response", *, offset: Any = None) -> Any:
@@ -111,18 +108,18 @@ class Fits:
             model = self._members.model(number)
         except TooFewLevels as error:
             raise DataError(f"The member {self._keys[number]!r} has no fit. {error}") from None
-        fit = Fit(model, estimate(model.problem, None, options.tol, options.max_iter))
+        fit = Fit(model, estimate(model.problem, options))
         if not np.isclose(
             fit.loglik,
             self._results.loglik[number],
             rtol=np.finfo(model.problem.dtype).eps ** 0.5,
-            atol=options.tol or 1e-6,
+            atol=options.tol or (1e-3 if options.penalty else 1e-6),
         ):
             raise DataError(f"The data of the member {self._keys[number]!r} have changed since it was fitted.")
         return fit
 
     def _has_fit(self) -> np.ndarray:
-        return np.isin(self._results.codes, (OK, SEPARATION))
+        return np.isin(self._results.codes, (OK, SEPARATION, CROSSING))
 
     def _long_index(self) -> pd.MultiIndex:
         keys, names = self._keys.repeat(len(self._results.names)), self._results.names

@@ -8,20 +8,20 @@ import pandas as pd
 from formulaic.utils.context import capture_context
 
 from jaxglm.batch.fits import Fits
-from jaxglm.batch.mixed_prediction import member_values
+from jaxglm.batch.mixed_prediction import SharedDesign
 from jaxglm.batch.partition import Partition
 from jaxglm.batch.results import Results
-from jaxglm.core.families import Family, as_family
-from jaxglm.core.layout import Layout
-from jaxglm.design.design import from_formula
+from jaxglm.core.families import Family
 from jaxglm.design.grouping import grouping_columns, grouping_names, groups_among, groups_of
+from jaxglm.design.reading import from_formula
 from jaxglm.design.table import Table
 from jaxglm.errors import DataError
 from jaxglm.model.basis import Basis
 from jaxglm.model.loaded import basis_of, warn_of_design
-from jaxglm.model.model import Model, check_names, coefficient_names, reported_part
+from jaxglm.model.model import Model, warn_of_response
 from jaxglm.model.options import FitKeywords, Options
-from jaxglm.model.prediction import Kind, Positions, Query, labelled, where_identified
+from jaxglm.model.prediction import Kind, Positions, Query, labelled, n_values, where_identified
+from jaxglm.model.structure import Structure, for_levels_of
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
@@ -42,38 +42,34 @@ def fit_groups(
     >>> fits.coef["sex[T.Female]"].round(2).to_dict()
     {'A': 1.05, 'B': 0.22, 'C': -0.12, 'D': 0.08, 'E': -0.2, 'F': 0.19}
     """
-    family, table, scope = as_family(family), Table(data), capture_context(1) or {}
-    chosen = Options.read_for_batch(options, family)
+    chosen, table, scope = Options.read_for_batch(family, options), Table(data), capture_context(1) or {}
     columns = grouping_columns(table, by)
     group_of, keys = groups_of(columns)
-    design, outcome, X = from_formula(formula, table, scope, family, chosen.for_rows, columns)
-    response = outcome.settle(design.selection.used(), family, chosen.levels, chosen.reference)
-    layout, names = Layout(family, len(response.levels)), coefficient_names(family, response.model_levels, design)
-    check_names(names)
+    design, outcome, X = from_formula(formula, table, scope, chosen.request, columns)
+    response = outcome.settle(design.selection.used(), chosen.needs, chosen.levels, chosen.reference)
+    chosen = for_levels_of(response, chosen).for_members
+    structure = Structure.of(design, response.model_levels, chosen)
     with serial_blas, progress_bar(len(keys), "groups", progress) as bar:
-        basis = basis_of(design, X, layout, chosen)
-        response.warn_of_empty_levels()
+        basis = basis_of(design, X, chosen)
+        warn_of_response(response, chosen)
         warn_of_design(design, basis)
         member_of = design.selection.of_design(group_of)
-        partition = Partition(design, response, X, member_of, len(keys), family, chosen.for_members, basis.aliased)
-        results = Results(len(keys), names, bar)
+        partition = Partition(design, response, X, member_of, len(keys), chosen, basis.aliased)
+        results = Results(len(keys), structure.names, bar)
         partition.fit(results)
-    estimable = layout.per_parameter(True, ~basis.aliased)[reported_part(layout, design)]
+    estimable = structure.objective(basis.aliased, basis.scale).free[structure.reported]
     results.warn_of_failures(keys, "groups", np.isnan(results.coef[:, estimable]).any(axis=1))
     named_keys = keys if grouping_names(table, by) else None
-    return Fits(_Groups(partition, basis, group_of, named_keys), keys, results, partition.nobs)
+    return Fits(_Groups(partition, basis, structure, group_of, named_keys), keys, results, partition.nobs)
 
 
 @dataclass(frozen=True)
 class _Groups:
     partition: Partition
     basis: Basis
+    structure: Structure
     group_of: np.ndarray  # for each row of the table
     named_keys: pd.Index | None  # None where the groups were given as values
-
-    @property
-    def family(self) -> Family:
-        return self.partition.family
 
     @property
     def options(self) -> Options:
@@ -94,9 +90,11 @@ class _Groups:
             query = Query.new(design, data, offset)
             group_of = groups_among([query.table.column(name) for name in self.named_keys.names], self.named_keys)
 
+        shared = SharedDesign(design, response, self.structure, self.basis.aliased)
+
         def compute(positions: Positions, X: Any, offsets: np.ndarray | None) -> np.ndarray:
-            values = member_values(fits, design, response, self.basis.aliased, kind, group_of[positions], X, offsets)
+            values = shared.values(fits, kind, group_of[positions], X, offsets)
             return where_identified(self.basis, X, values)
 
-        values = query.evaluate(len(response.levels) - (kind == "link"), compute)
-        return labelled(self.family, response, kind, values, query.table.index)
+        values = query.evaluate(n_values(self.structure.layout, kind), compute)
+        return labelled(fits.family, response, kind, values, query.table.index)

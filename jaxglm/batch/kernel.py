@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxglm.core import newton, solver
+from jaxglm.core import covariance, newton, solver
+from jaxglm.core.derivatives import crossing_rows
 from jaxglm.core.layout import Layout, Rows
 from jaxglm.core.screen import is_certain, largest_variance
 
@@ -22,12 +23,13 @@ class Task:
     layout: Layout
     method: Literal["short_cut", "newton", "one_step"]
     loglik: bool
-    centred: bool  # there is an intercept to absorb the centring of a member's own columns
+    cov: covariance.Kind
     sharing: int
 
 
 class Settings(NamedTuple):
-    free: Any
+    objective: dict[str, Any]  # the fields of an `Objective` but its layout
+    centred: Any  # the columns that have an intercept to absorb the centring of a member's own values
     radius: Any  # of the shared columns
     tol: Any
     #: The most that the last step may change a predictor, which is about the relative error of the covariance.
@@ -38,56 +40,93 @@ class Settings(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """On the scale of the columns as they were passed in. A column of zeros gets a variance of zero."""
+    """On the scale of the columns as they were passed in. A coefficient that was not `estimated` is zero."""
 
     params: Any
     cov: Any
+    estimated: Any
     loglik: Any
-    certain: Any
+    df: Any  # of the t distribution; infinite for the normal one
+    crossing: Any
+
+    def among(self, members: Any, params: Any = slice(None)) -> "Solved":
+        vectors = self.params[members][:, params], self.estimated[members][:, params]
+        cov = None if self.cov is None else self.cov[members][:, params][:, :, params]
+        return Solved(vectors[0], cov, vectors[1], self.loglik[members], self.df[members], self.crossing[members])
 
 
-def solve_chunk(task: Task, shared: dict[str, Any], settings: Settings, varying: dict[str, Any]) -> Solved:
-    """Each field of `Rows` is in `shared` or, with a leading axis of members, in `varying`; as may be `params`."""
+def solve_chunk(task: Task, shared: dict[str, Any], settings: Settings, varying: dict[str, Any]) -> tuple[Solved, Any]:
+    """The results, and which are certain.
+
+    Each field of `Rows` is in `shared` or, with a leading axis of members, in `varying`; as may be `params`.
+    """
     return jax.vmap(lambda own: _solve_member(task, shared, settings, own))(varying)
 
 
-def _solve_member(task: Task, shared: dict[str, Any], settings: Settings, own: dict[str, Any]) -> Solved:
-    layout, fields = task.layout, {**shared, **own}
-    params = fields.pop("params", settings.params)
-    tiles, free, squared_radius, back = Rows(**fields), settings.free, settings.radius**2, None
-    dtype = tiles.X.dtype
-    tiles = tiles._replace(y=tiles.y.astype(jnp.int32), weights=tiles.weights.astype(dtype))
+def _solve_member(task: Task, shared: dict[str, Any], settings: Settings, own: dict[str, Any]) -> tuple[Solved, Any]:
+    fields = {**shared, **own}
+    start = fields.pop("params", settings.params)
+    member, radius, back = _standardised(task, Rows(**fields), settings, own)
+    layout, counts, total = task.layout, member.counts, member.total_weight
+    tol = jnp.maximum(settings.tol, member.default_tolerance())
+    if task.method == "one_step":
+        found = member.full_step(start, jnp.inf, task.loglik)._replace(decrement=0)  # no maximum is claimed or screened
+    elif task.method == "newton":
+        found = member.maximise(
+            start if start is not None and member.is_penalised else member.start(), tol, settings.max_iter
+        )
+    else:
+        # float32 steps get no closer than a few roundings of the parameters.
+        aim = jnp.maximum(jnp.minimum(tol / 2, settings.accuracy / 10), 3e-7 * jnp.sqrt(total))
+        found = member.short_cut(aim, tol, start, settings.cov, task.loglik)
+
+    variance = largest_variance(found.cov)
+    certain = (
+        is_certain(found, radius, total, member.dtype) & (counts > 0).all() & (variance * total < _WORST_CONDITION)
+    )
+    certain &= found.decrement * jnp.minimum(1, radius * jnp.sqrt(variance)) <= settings.accuracy
+    if layout.family.numeric:
+        used = member.row_weights > 0
+        certain &= jnp.where(used, member.y, -jnp.inf).max() > jnp.where(used, member.y, jnp.inf).min()
+    return _report(task, member, member.unpenalised(found), back), certain
+
+
+def _standardised(task: Task, tiles: Rows, settings: Settings, own: dict[str, Any]) -> tuple[solver.Member, Any, Any]:
+    """The member, the greatest length of its rows, and the centre and scale of any columns of its own."""
+    layout, objective, dtype = task.layout, dict(settings.objective), tiles.X.dtype
+    tiles = tiles._replace(y=tiles.y.astype(layout.y_dtype(dtype)), weights=tiles.weights.astype(dtype))
+    squared_radius, back = settings.radius**2, None
     if "X" in own:
-        free = free & layout.per_parameter(True, ((tiles.X != 0) & (tiles.weights[:, None] > 0)).any(axis=(0, 2)))
-        X, *back = solver.standardised(tiles.X, tiles.weights, task.centred)
+        if objective["shrinkage"] is None:
+            present = layout.per_parameter(True, ((tiles.X != 0) & (tiles.weights[:, None] > 0)).any(axis=(0, 2)))
+            objective |= {name: objective[name] & present for name in ("free", "firth") if objective[name] is not None}
+        X, *back = solver.standardised(tiles.X, tiles.weights, settings.centred)
         tiles, squared_radius = tiles._replace(X=X), 1 + _longest_squared(X, tiles.weights)
     if "added" in own:
-        added, *back = solver.standardised(tiles.added.astype(dtype), tiles.weights, task.centred)
+        added, *back = solver.standardised(tiles.added.astype(dtype), tiles.weights, settings.centred[-1])
         tiles, squared_radius = tiles._replace(added=added), squared_radius + _longest_squared(added, tiles.weights)
         back = [
             jnp.pad(part, (tiles.X.shape[1], 0), constant_values=fill) for part, fill in zip(back, (0, 1), strict=True)
         ]
+    if back is not None and objective["shrinkage"] is not None:
+        objective["shrinkage"] = objective["shrinkage"].on_scale(layout.per_parameter(1, back[1]).astype(dtype))
+    return solver.Member(layout=layout, **objective, tiles=tiles, sharing=task.sharing), jnp.sqrt(squared_radius), back
 
-    member = solver.Member(layout, tiles, free, task.sharing)
-    counts = member.counts()
-    total, radius = counts.sum(), jnp.sqrt(squared_radius)
-    tol = jnp.maximum(settings.tol, newton.default_tolerance(total, dtype))
-    if task.method == "one_step":
-        found = member.full_step(params, jnp.inf)._replace(decrement=0)  # no maximum is claimed, so none is screened
-    elif task.method == "newton":
-        found = member.solve(tol, settings.max_iter)
-    else:
-        # float32 steps get no closer than a few roundings of the parameters.
-        aim = jnp.maximum(jnp.minimum(tol / 2, settings.accuracy / 10), 3e-7 * jnp.sqrt(total))
-        found = member.short_cut(aim, tol, params, settings.cov, task.loglik)
 
-    variance = largest_variance(found.cov)
-    certain = is_certain(found, radius, total, dtype) & (counts > 0).all() & (variance * total < _WORST_CONDITION)
-    certain &= found.decrement * jnp.minimum(1, radius * jnp.sqrt(variance)) <= settings.accuracy
-    params, cov = (
-        (found.params, found.cov) if back is None else solver.unstandardised(layout, found.params, found.cov, *back)
+def _report(task: Task, member: solver.Member, found: newton.Maximum, back: Any) -> Solved:
+    layout, params, sampling = task.layout, found.params, member.tiles.sampling
+    nobs = (
+        member.total_weight if sampling is None else (member.tiles.weights / jnp.where(sampling > 0, sampling, 1)).sum()
     )
-    return Solved(params, cov, found.loglik, certain)
+    df = nobs - member.free.sum() if layout.family.has_dispersion else jnp.inf
+    cov = covariance.covariance(
+        task.cov, member, params, found.cov, covariance.dispersion_of(layout.family, found.loglik, df)
+    )
+    crossing = member.total(crossing_rows, params) > 0 if layout.may_cross else False
+    if back is not None:
+        params, cov = solver.unstandardised(layout, params, cov, back[0], back[1], member.ties)
+    loglik = member.full_loglik(found.loglik) if task.loglik else found.loglik
+    return Solved(params, cov if member.shrinkage is None else None, member.free, loglik, df, crossing)
 
 
 def _longest_squared(X: Array, weights: Array) -> Array:

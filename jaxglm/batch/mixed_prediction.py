@@ -1,5 +1,6 @@
 """Predicting rows that belong to different members of a batch."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,54 +10,54 @@ from jaxglm.batch.fits import Fits
 from jaxglm.core.layout import Layout
 from jaxglm.design.design import Design
 from jaxglm.design.response import Response
-from jaxglm.errors import DataError
-from jaxglm.model.model import coefficient_names, reported_part
-from jaxglm.model.predicted import probabilities_at
-from jaxglm.model.prediction import Kind, values_of
+from jaxglm.model.predicted import fitted_at, refuse_infinite
+from jaxglm.model.prediction import Kind, n_values, values_of
+from jaxglm.model.structure import Structure
 from jaxglm.runtime.placement import Placement
 
 
-def member_values(
-    fits: Fits,
-    design: Design,
-    response: Response,
-    aliased: np.ndarray,
-    kind: Kind,
-    members: np.ndarray,
-    X: Any,
-    offsets: np.ndarray | None,
-) -> np.ndarray:
-    """The link or the probabilities of each row of `X` under its member, as (values, rows). Member -1 gives NaN."""
-    family, options, X = fits.family, fits._members.options, np.asarray(X)
-    if np.isinf(X).any():
-        raise DataError(f"{design.columns[np.isinf(X).any(axis=0).argmax()]!r} holds an infinite value.")
-    layout = Layout(family, len(response.levels))
-    values = np.full((layout.n_levels - (kind == "link"), len(X)), np.nan)
+@dataclass(frozen=True)
+class SharedDesign:
+    """What gives the coefficients of some members their meaning."""
 
-    numbers, position = np.unique(members, return_inverse=True)
-    params = np.zeros((layout.n_params(X.shape[1]), len(numbers)))
-    columns = fits._results.names.get_indexer(pd.Index(coefficient_names(family, response.model_levels, design)))
-    params[reported_part(layout, design)] = fits._results.coef[np.ix_(numbers, columns)].T
-    params[layout.per_parameter(False, aliased)] = 0
-    fitted = (numbers >= 0) & fits._has_fit()[numbers]
-    plain = fitted & np.isfinite(params).all(axis=0)
+    design: Design
+    response: Response
+    structure: Structure
+    aliased: np.ndarray
 
-    if len(rows := np.flatnonzero(plain[position])):
-        intercepts, slopes = layout.split(params[:, position[rows]])
-        eta = np.einsum("pkn,np->kn", slopes, X[rows]) + (0 if offsets is None else offsets[rows])
-        z = intercepts + family.slope_sign * eta
-        values[:, rows] = (
-            z if kind == "link" else probabilities_at(layout, z, Placement.choose(options.dtype, options.devices))
-        )
+    def values(self, fits: Fits, kind: Kind, members: np.ndarray, X: Any, offsets: np.ndarray | None) -> np.ndarray:
+        """The link or the fitted values of each row of `X` under its member, as (values, rows). Member -1 gives NaN."""
+        structure, layout, options, X = self.structure, self.structure.layout, fits._members.options, np.asarray(X)
+        refuse_infinite(self.design.columns, X)
+        values = np.full((n_values(layout, kind), len(X)), np.nan)
 
-    order = np.argsort(position, kind="stable")
-    bounds = np.searchsorted(position[order], np.arange(len(numbers) + 1))
-    for turn in np.flatnonzero(fitted & ~plain):
-        rows, fit = order[bounds[turn] : bounds[turn + 1]], fits._fit(int(numbers[turn]))
-        own = values_of(fit._model, fit._estimate, kind, X[rows], None if offsets is None else offsets[rows])
-        own[:, fit._model.basis.breaks_relations(X[rows])] = np.nan
-        values[:, rows] = _among_shared_levels(own, fit._model.response, response, kind, layout)
-    return values
+        numbers, position = np.unique(members, return_inverse=True)
+        params = np.zeros((len(structure.column_of), len(numbers)))
+        columns = fits._results.names.get_indexer(pd.Index(structure.names))
+        params[structure.reported] = fits._results.coef[np.ix_(numbers, columns)].T
+        params[layout.per_parameter(False, self.aliased)] = 0
+        fitted = (numbers >= 0) & fits._has_fit()[numbers]
+        plain = fitted & np.isfinite(params).all(axis=0)
+
+        if len(rows := np.flatnonzero(plain[position])):
+            params = params if structure.ties is None else structure.ties.matrix @ np.where(plain, params, 0)
+            intercepts, slopes = layout.split(params[:, position[rows]])
+            eta = np.einsum("pkn,np->kn", slopes, X[rows])
+            z = layout.link(intercepts, layout.with_offset(eta, None if offsets is None else offsets[rows]))
+            values[:, rows] = (
+                z if kind == "link" else fitted_at(layout, z, Placement.choose(options.dtype, options.devices))
+            )
+
+        order = np.argsort(position, kind="stable")
+        bounds = np.searchsorted(position[order], np.arange(len(numbers) + 1))
+        for turn in np.flatnonzero(fitted & ~plain):
+            rows, fit = order[bounds[turn] : bounds[turn + 1]], fits._fit(int(numbers[turn]))
+            own = values_of(fit._model, fit._estimate, kind, X[rows], None if offsets is None else offsets[rows])
+            own[:, fit._model.basis.breaks_relations(X[rows])] = np.nan
+            values[:, rows] = (
+                _among_shared_levels(own, fit._model.response, self.response, kind, layout) if layout.n_levels else own
+            )
+        return values
 
 
 def _among_shared_levels(values: np.ndarray, own: Response, shared: Response, kind: Kind, layout: Layout) -> np.ndarray:

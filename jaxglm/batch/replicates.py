@@ -15,6 +15,7 @@ from scipy import special
 
 from jaxglm.batch.resampling import Scheme
 from jaxglm.batch.results import OK, Results
+from jaxglm.core.penalties import ElasticNet
 from jaxglm.errors import DataError, check_choice
 from jaxglm.model.influence import row_influence
 from jaxglm.model.options import check_level
@@ -73,7 +74,7 @@ class Bootstrap:
 
     @property
     def status(self) -> pd.Series:
-        """`"ok"`, `"separation"`, `"not_converged"`, or `"too_few"` where a replicate lost a level."""
+        """`"ok"`, `"separation"`, `"crossing"`, `"not_converged"`, or `"too_few"` where a replicate lost a level."""
         return self._results.status(self._samples.index)
 
     @property
@@ -90,7 +91,7 @@ class Bootstrap:
         return self._resampler.scheme.seed
 
     def weights(self, i: int) -> Any:
-        """The weight that replicate `i` gives each row of the fitted table, which includes its frequency.
+        """The weight that replicate `i` gives each row of the fitted table, with its frequency and sampling weight.
 
         For a table of counts, and for the parametric bootstrap, a DataFrame of counts with a column for each level.
         """
@@ -99,8 +100,13 @@ class Bootstrap:
         model = self._fit._model
         selection, response = model.design.selection, model.response
         weights, y = self._resampler.replicate(i)
+        table_rows = model.design.table_rows()[self._resampler.rows]
+        weights = weights if selection.sampling is None else weights * selection.sampling[table_rows]
+        if not response.levels:
+            if self.kind == "parametric":
+                raise DataError("A parametric replicate of a numeric response has new values, not new weights.")
+            return pd.Series(np.bincount(table_rows, weights, len(selection.index)), selection.index, name="weight")
         cells = np.zeros((len(selection.index), len(response.levels)))
-        table_rows = selection.of_design(np.arange(len(selection.index)))[self._resampler.rows]
         np.add.at(cells, (table_rows, np.array(response.model_order)[y]), weights)
         if selection.count_column is None and self.kind != "parametric":
             return pd.Series(cells.sum(axis=1), selection.index, name="weight")
@@ -127,8 +133,11 @@ class Bootstrap:
     def _corrected(self, tails: np.ndarray, samples: np.ndarray, estimate: np.ndarray) -> np.ndarray:
         """Efron's bias-corrected and accelerated tail probabilities."""
         fit = self._fit
-        if not fit.converged:
-            raise DataError("BCa intervals need a finite estimate, and this fit is separated. Use method='percentile'.")
+        if fit._estimate.limit is not None or isinstance(fit.penalty, ElasticNet):
+            cause = "is separated" if fit.penalty is None else "is shrunk by ElasticNet"
+            raise DataError(
+                f"BCa intervals need a finite, smooth estimate, and this fit {cause}. Use method='percentile'."
+            )
         influence = row_influence(fit._model, fit._estimate)
         if (statistic := self._statistic) is not None:
             with precision_scope():

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxglm.model.sampler import Sampler
 from jaxglm.runtime.chunks import Shape
 from jaxglm.runtime.placement import compiled, precision_scope
 from jaxglm.runtime.tiles import bucket
@@ -136,25 +137,14 @@ class Bayesian(Scheme):
 
 @dataclass(frozen=True)
 class Parametric(Scheme):
-    """Each unit gets a new response from the fitted `probs` (levels, rows).
+    """Each unit gets a new response from the fit."""
 
-    With frequencies other than 1, the batch holds each row once for every level, and draws their counts.
-    """
-
-    probs: np.ndarray
-
-    @cached_property
-    def spreads_rows(self) -> bool:
-        return bool((self.frequencies != 1).any())
+    sampler: Sampler
 
     def draw(self, replicates: np.ndarray) -> dict[str, Any]:
-        if self.spreads_rows:
-            totals = np.rint(self.frequencies).astype(np.int64)
-            return {"weights": self._on_host(replicates, lambda rng: rng.multinomial(totals, self.probs.T).ravel())}
-        bounds = self.probs[:-1].cumsum(axis=0)
-        return {
-            "y": self._on_host(replicates, lambda rng: (rng.random(bounds.shape[1]) >= bounds).sum(axis=0), np.int32)
-        }
+        if self.sampler.draws_counts:
+            return {"weights": self._on_host(replicates, self.sampler.draw)}
+        return {"y": self._on_host(replicates, self.sampler.draw, self.sampler.layout.y_dtype(None))}
 
 
 def _per_unit(values: np.ndarray) -> np.ndarray:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.batch.kernel import Solved
 from jaxglm.design.response import TooFewLevels
 from jaxglm.errors import ConvergenceError, DataError, listing, warn
 from jaxglm.model.estimate import estimate
 from jaxglm.model.model import Model
-from jaxglm.model.options import Options
 from jaxglm.model.result import Fit
 
-STATUSES = ("ok", "separation", "not_converged", "too_few")
-OK, SEPARATION, NOT_CONVERGED, TOO_FEW = range(len(STATUSES))
+STATUSES = ("ok", "separation", "crossing", "not_converged", "too_few")
+OK, SEPARATION, CROSSING, NOT_CONVERGED, TOO_FEW = range(len(STATUSES))
 _PENDING = -1
 
 
@@ -27,30 +27,31 @@ class Results:
         self.coef = np.full((n_members, len(names)), np.nan)
         self.cov = np.full((n_members if keeps_cov else 0, len(names), len(names)), np.nan)
         self.loglik = np.full(n_members, np.nan)
+        self.df = np.full(n_members, np.inf)
         self.codes = np.full(n_members, _PENDING, np.int8)
         self._position = {name: position for position, name in enumerate(names)}
         self._bar = bar
 
-    def keep(
-        self, numbers: np.ndarray, names: list[str], coef: np.ndarray, cov: Any, loglik: Any, status: int = OK
-    ) -> None:
-        """Record members whose coefficients have these `names`. One whose variance is zero was not estimated."""
-        source = [place for place, name in enumerate(names) if name in self._position]
-        target = np.array([self._position[names[place]] for place in source], int)
-        if cov is not None and (absent := np.diagonal(cov, axis1=1, axis2=2) == 0).any():
-            coef, cov = np.where(absent, np.nan, coef), np.where(absent[:, None] | absent[:, :, None], np.nan, cov)
+    def keep(self, numbers: np.ndarray, names: list[str], solved: Solved, status: int = OK) -> None:
+        """Record members whose coefficients have these `names`."""
+        coef, cov, absent = solved.params, solved.cov if len(self.cov) else None, ~solved.estimated
+        if absent.any():
+            coef = np.where(absent, np.nan, coef)
+            cov = None if cov is None else np.where(absent[:, None] | absent[:, :, None], np.nan, cov)
         if names == list(self._position):
             self.coef[numbers] = coef
-            if cov is not None and len(self.cov):
+            if cov is not None:
                 self.cov[numbers] = cov
         else:
+            source = [place for place, name in enumerate(names) if name in self._position]
+            target = np.array([self._position[names[place]] for place in source], int)
             self.coef[np.ix_(numbers, target)] = coef[:, source]
-            if cov is not None and len(self.cov):
+            if cov is not None:
                 self.cov[np.ix_(numbers, target, target)] = cov[:, source][:, :, source]
-        self.loglik[numbers] = loglik
-        self.mark(numbers, status)
+        self.loglik[numbers], self.df[numbers] = solved.loglik, solved.df
+        self.mark(numbers, np.where(solved.crossing, CROSSING, status))
 
-    def mark(self, numbers: np.ndarray, status: int) -> None:
+    def mark(self, numbers: np.ndarray, status: Any) -> None:
         self.codes[numbers] = status
         if self._bar is not None:
             self._bar.update(len(numbers))
@@ -58,7 +59,7 @@ class Results:
     def pending(self, among: np.ndarray | None = None) -> np.ndarray:
         return np.flatnonzero(self.codes == _PENDING) if among is None else among[self.codes[among] == _PENDING]
 
-    def settle(self, model_of: Callable[[int], Model], options: Options, among: np.ndarray | None = None) -> None:
+    def settle(self, model_of: Callable[[int], Model], among: np.ndarray | None = None) -> None:
         """Fit each pending member by itself."""
         for number in self.pending(among)[:, None]:
             try:
@@ -67,12 +68,13 @@ class Results:
                 self.mark(number, TOO_FEW)
                 continue
             try:
-                fit = Fit(model, estimate(model.problem, None, options.tol, options.max_iter))
-                coef, cov = fit._reported
+                fit = Fit(model, estimate(model.problem, model.options))
+                coef, cov = fit._coef[None], fit._cov[None] if len(self.cov) else None
             except (ConvergenceError, DataError):
                 self.mark(number, NOT_CONVERGED)
             else:
-                self.keep(number, model.names, coef[None], cov[None], fit.loglik, STATUSES.index(fit.status))
+                solved = Solved(coef, cov, np.ones(coef.shape, bool), fit.loglik, fit._df, False)
+                self.keep(number, model.names, solved, STATUSES.index(fit.status))
 
     def status(self, keys: pd.Index) -> pd.Series:
         return pd.Series(np.array(STATUSES, object)[self.codes], keys, name="status", dtype=str)

@@ -12,10 +12,12 @@ from jaxglm.batch.member import member_model
 from jaxglm.batch.results import NOT_CONVERGED, OK, TOO_FEW, Results
 from jaxglm.batch.scan_table import scan_table
 from jaxglm.design.candidates import Candidates
+from jaxglm.design.design import Design, Regressor
 from jaxglm.errors import DataError, check_choice
 from jaxglm.model.model import Model
-from jaxglm.model.options import Options
-from jaxglm.model.result import Fit, check_fit
+from jaxglm.model.result import Fit
+from jaxglm.model.structure import Structure
+from jaxglm.model.validity import check_fit, require_errors, require_likelihood
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
@@ -43,53 +45,67 @@ def scan(
 
     Returns:
         A row for each candidate: `estimate`, `std_error`, `statistic`, `p_value`, `neg_log10_p`, `nobs` and
-        `status`. Under `Categorical` a candidate has a slope for each level. The test is then chi-squared
-        for all of them, and they are in further columns such as `estimate: level`.
+        `status`. Under `Categorical` or `nonparallel=True` a candidate has several slopes. The test is then
+        chi-squared for all of them, and they are in further columns such as `estimate: level`.
     """
     check_fit(fit)
     check_choice("test", test, get_args(Test))
-    if test == "score" and not fit.converged:
-        raise DataError("The score test needs a finite fit, and this one is separated. Use test='lr'.")
     model = fit._model
-    table_rows = model.design.selection.of_design(np.arange(len(model.design.table.index)))[model.problem.used_rows]
+    require_errors(fit, "scan")
+    if test != "wald":
+        require_likelihood(fit, f"scan(test={test!r})", "test='wald'")
+        if fit.penalty is not None:
+            raise DataError(f"scan(test={test!r}) does not take a penalised fit. Use test='wald'.")
+    if test == "score" and not fit.converged:
+        raise DataError(f"The score test needs a fit that is ok, and this one has {fit.status}. Use test='lr'.")
+    table_rows = model.design.table_rows()[model.problem.used_rows]
     source = Candidates.read(candidates, model.design.table, table_rows, missing_value)
-    names = model.layout.family.slope_names(model.response.model_levels, _CANDIDATE)
+    design = replace(model.design, regressors=[*model.design.regressors, Regressor(_CANDIDATE, _CANDIDATE)])
+    structure = Structure.of(design, model.response.model_levels, model.options)
+    if structure.layout != model.layout:
+        raise DataError("With nonparallel=True, scan needs a model that has at least one term.")
+    names = [name for name in structure.names if name.endswith(_CANDIDATE)]
     with progress_bar(len(source.names), "candidates", progress) as bar:
         results = Results(len(source.names), names, bar)
-        work = _Scan(fit, source, test, results)
+        work = _Scan(fit, design, structure, source, test, results)
         for start in range(0, len(source.names), _SLAB):
             work.run(np.arange(start, min(start + _SLAB, len(source.names))))
     results.codes[(results.codes == OK) & np.isnan(results.coef).any(axis=1)] = TOO_FEW
     results.codes[(results.codes == OK) & np.isnan(work.null_loglik)] = NOT_CONVERGED
     results.warn_of_failures(source.names, "candidates")
-    return scan_table(results, source.names, test, work.null_loglik, work.nobs, model.response.model_levels[1:])
+    labels = [name.removesuffix(f": {_CANDIDATE}") for name in names]
+    return scan_table(results, source.names, test, work.null_loglik, work.nobs, labels)
 
 
 class _Scan:
     """Fills in `results`, and for each candidate the weight of its rows and the null model's log-likelihood on them."""
 
-    def __init__(self, fit: Fit, source: Candidates, test: Test, results: Results) -> None:
+    def __init__(
+        self, fit: Fit, design: Design, structure: Structure, source: Candidates, test: Test, results: Results
+    ) -> None:
+        """`design` and `structure` are those of the model with a candidate."""
+        self.design, self.structure = design, structure
         self.fit, self.model, self.source, self.test, self.results = fit, fit._model, source, test, results
         problem = self.model.problem
         self.rows = problem.used_rows
         self.weights = problem.weights_at(self.rows)
-        self.options = Options(dtype=problem.dtype, devices=problem.placement.devices)
+        self.options = self.model.options
         self.nobs = np.full(len(source.names), fit.nobs)
         self.null_loglik = np.full(len(source.names), fit.loglik)
 
     def run(self, numbers: np.ndarray) -> None:
         """`numbers` are consecutive."""
-        results, k = self.results, self.model.layout.slopes_per_column
+        results, places = self.results, self.structure.reported[-len(self.results.names) :]
         nulls = self._refit_nulls(numbers) if self.test != "wald" and self.source.may_be_missing else None
-        if self.fit.converged:
+        if self.fit._estimate.limit is None:
             batch = self._batch(numbers[0], nulls if self.test == "score" else None)
             rounds = batch.one_step(numbers) if self.test == "score" else batch.solve(numbers, self._drop_constant)
             for done, solved in rounds:
-                results.keep(done, list(results.names), solved.params[:, -k:], solved.cov[:, -k:, -k:], solved.loglik)
+                results.keep(done, list(results.names), solved.among(slice(None), places))
         left = self._drop_constant(results.pending(numbers))
         if self.test == "score":
             results.mark(left, TOO_FEW)
-        results.settle(lambda number: self._model_of(number, with_candidate=True), self.options, left)
+        results.settle(lambda number: self._model_of(number, with_candidate=True), left)
 
     @cached_property
     def _null_batch(self) -> driver.Batch:
@@ -99,18 +115,18 @@ class _Scan:
             problem.layout, len(self.rows), problem.matrix.n_columns, len(self.nobs), problem.placement
         )
         shared = driver.shared_fields(
-            problem.matrix, self.rows, shape, problem.weights, problem.offset, problem.y[self.rows]
+            self.model.design, problem.matrix, self.rows, shape, problem.layout, problem.y[self.rows]
         )
 
         def varying(numbers: np.ndarray) -> dict[str, Any]:
             return {"weights": shape.vectors(self.weights * ~self.source.columns(numbers)[1])}
 
         return driver.Batch(
-            problem.layout,
+            problem,
+            self.model.design,
             shape,
             shared,
             varying,
-            problem.free,
             self.options,
             problem.matrix.radius,
             found.params,
@@ -119,7 +135,7 @@ class _Scan:
 
     def _batch(self, first: int, starts: np.ndarray | None) -> driver.Batch:
         """The candidate's slopes start at zero; the others at the fit, or at `starts`, whose row 0 is for `first`."""
-        null, k = self._null_batch, self.model.layout.slopes_per_column
+        null, basis, k = self._null_batch, self.model.basis, self.model.layout.slopes_per_column
 
         def varying(numbers: np.ndarray) -> dict[str, Any]:
             values, missing = self.source.columns(numbers)
@@ -127,15 +143,16 @@ class _Scan:
             if self.source.may_be_missing:
                 weights = null.shape.vectors(~missing, bool)
                 own["weights"] = weights if self.model.problem.weights is None else weights * null.shared["weights"]
-                self.nobs[numbers] = own["weights"].sum(axis=(1, 2))
+                self.nobs[numbers] = ~missing @ self.model.frequencies
             if starts is not None:
-                own["params"] = batch.padded(np.pad(starts[numbers - first], [(0, 0), (0, k)]))
+                own["params"] = batch.padded(np.pad(starts[numbers - first], [(0, 0), (0, k)]), axes=(1,))
             return own
 
         batch = replace(
             null,
             varying=varying,
-            free=np.pad(null.free, (0, k), constant_values=True),
+            objective=self.structure.objective(np.append(basis.aliased, False), np.append(basis.scale, 1)),
+            design=self.design,
             params=np.pad(self.fit._estimate.params, (0, k)),
             cov=None,
             adds_column=True,
@@ -148,7 +165,7 @@ class _Scan:
         varies = np.ones(len(numbers), bool)
         for position, number in enumerate(numbers):
             (values,), (missing,) = self.source.columns(number[None])
-            self.nobs[number], present = self.weights @ ~missing, values[~missing]
+            self.nobs[number], present = self.model.frequencies @ ~missing, values[~missing]
             varies[position] = (present != (present[:1] if self.model.design.intercept else 0)).any()
         self.results.mark(numbers[~varies], TOO_FEW)
         return numbers[varies]
@@ -159,29 +176,27 @@ class _Scan:
         params = np.tile(self.fit._estimate.params, (len(numbers), 1))
         strips = np.array_split(numbers, -(-len(numbers) // 64))
         left = np.concatenate([self.source.columns(strip)[1].any(axis=1) for strip in strips])
-        for done, solved in self._null_batch.solve(numbers[left]) if self.fit.converged else ():
+        for done, solved in self._null_batch.solve(numbers[left]) if self.fit._estimate.limit is None else ():
             params[done - first], self.null_loglik[done], left[done - first] = solved.params, solved.loglik, False
 
         single = Results(int(left.sum()), model.names, keeps_cov=False)
-        single.settle(lambda place: self._model_of(numbers[left][place], with_candidate=False), self.options)
+        single.settle(lambda place: self._model_of(numbers[left][place], with_candidate=False))
         self.null_loglik[numbers[left]] = single.loglik
-        coef = np.zeros((len(model.problem.free), len(single.coef)))
-        coef[model.reported] = single.coef.T
         with np.errstate(invalid="ignore"):
-            params[left] = model.basis.from_user(model.layout, np.where(model.problem.free[:, None], coef, 0)).T
+            params[left] = model.params_of(single.coef.T).T
         return params
 
     def _model_of(self, number: int, with_candidate: bool) -> Model:
-        model, family = self.model, self.fit.family
+        model = self.model
         (values,), (missing,) = self.source.columns(np.array([number]))
         rows = self.rows[~missing]
         design, X, aliased = (
-            model.design.subset(rows, self.weights[~missing]),
+            model.design.subset(rows, model.frequencies[~missing]),
             model.loaded.user_rows(rows),
             model.basis.aliased,
         )
         if with_candidate:
-            design = replace(design, columns=[*design.columns, _CANDIDATE])
+            design = replace(design, regressors=self.design.regressors)
             X, aliased = np.column_stack([X, values[~missing]]), np.append(aliased, False)
         outcome = model.response.outcome(model.problem.y[rows])
-        return member_model(design, outcome, X, family, self.options, aliased, model.response.reference_for(family))
+        return member_model(design, outcome, X, self.options, aliased, model.response.reference_for(self.options.needs))

@@ -23,6 +23,8 @@ def scan_table(
             axis=1
         )
     log_p = log_chi2_sf(squared, df)
+    if test == "wald" and (exact := np.isfinite(results.df)).any():
+        log_p[exact] = log_t_tails(squared[exact], results.df[exact])
     columns = {
         "estimate": coef[:, 0] if df == 1 else np.nan,
         "std_error": se[:, 0] if df == 1 else np.nan,
@@ -35,6 +37,15 @@ def scan_table(
     for j, level in enumerate(levels if df > 1 else ()):
         columns |= {f"estimate: {level}": coef[:, j], f"std_error: {level}": se[:, j]}
     return pd.DataFrame(columns, names)
+
+
+def log_t_tails(squared: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """The log of both tails of the t distribution. Where they underflow, the leading terms of their expansion."""
+    with np.errstate(all="ignore"):
+        half, ratio = df / 2, squared / df
+        far = -half * np.log1p(ratio) + np.log1p(1 / ratio) / 2 - np.log(half) - special.betaln(half, 0.5)
+        tails = 2 * special.stdtr(df, -np.sqrt(squared))
+        return np.where(tails < 1e-300, far - df / (df + 2) / squared, np.log(tails))
 
 
 def log_chi2_sf(x: np.ndarray, df: int) -> np.ndarray:

@@ -8,20 +8,22 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.batch.fits import Fits
-from jaxglm.batch.mixed_prediction import member_values
+from jaxglm.batch.mixed_prediction import SharedDesign
 from jaxglm.batch.partition import Partition
 from jaxglm.batch.results import Results
-from jaxglm.core.families import Family, as_family
+from jaxglm.core.families import Family
 from jaxglm.design.arrays import unmasked
 from jaxglm.design.column import Column
-from jaxglm.design.design import Design, from_arrays
+from jaxglm.design.design import Design
 from jaxglm.design.limits import check_size
+from jaxglm.design.reading import from_arrays
 from jaxglm.design.response import Outcome, Response
 from jaxglm.errors import DataError
 from jaxglm.model.loaded import warn_of_weights, without_incomplete
-from jaxglm.model.model import Model, coefficient_names
+from jaxglm.model.model import Model, warn_of_response
 from jaxglm.model.options import FitKeywords, Options
 from jaxglm.model.prediction import Kind, labelled
+from jaxglm.model.structure import Structure, for_levels_of
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
@@ -43,20 +45,19 @@ def fit_stacked(
 
     Args:
         X: Shape (members, rows, columns). It is not copied, and may be memory-mapped.
-        y: Shape (members, rows). So are `weights` and `offset`, which may also have shape (rows,).
+        y: Shape (members, rows). So have the options with a value for each row, or else shape (rows,).
         progress: Whether long work shows a bar.
     """
-    family = as_family(family)
     X, y = unmasked(X), unmasked(y)
     if X.ndim != 3 or y.shape != X.shape[:2] or not y.size:
         raise DataError(
             f"X must have shape (members, rows, columns) and y (members, rows), not {X.shape} and {y.shape}."
         )
-    stack = _Stack(X, y, family, Options.read_for_batch(options, family), intercept)
+    stack = _Stack(X, y, Options.read_for_batch(family, options), intercept)
     keys, nobs = pd.RangeIndex(len(X), name="member"), np.empty(len(X))
     with progress_bar(len(X), "data sets", progress) as bar:
-        results = Results(len(X), coefficient_names(family, stack.response.model_levels, stack.template), bar)
-        stack.response.warn_of_empty_levels()
+        results = Results(len(X), stack.shared.structure.names, bar)
+        warn_of_response(stack.response, stack.options)
         fractional = None
         for slab in stack.slabs():
             partition = stack.partition(slab)
@@ -73,13 +74,12 @@ def fit_stacked(
 class _Stack:
     X: np.ndarray
     y: np.ndarray
-    family: Family
     chosen: Options
     intercept: bool
 
-    @property
+    @cached_property
     def options(self) -> Options:
-        return self.chosen.for_members
+        return for_levels_of(self.response, self.chosen).for_members
 
     def slabs(self) -> list[slice]:
         step = max(1, _SLAB_VALUES // (self.X.shape[1] * (self.X.shape[2] + 4)))
@@ -89,21 +89,25 @@ class _Stack:
     def response(self) -> Response:
         """The levels that any member has."""
         values = np.concatenate([pd.unique(self.y[slab].ravel()) for slab in self.slabs()])
-        outcome = Outcome.of_labels(Column.read("y", values), self.chosen.levels is not None)
-        check_size(self.family, [outcome], self.X.shape[1], {"X": self.X.shape[2]})
-        return outcome.settle(outcome.codes >= 0, self.family, self.chosen.levels, self.chosen.reference)
+        needs = self.chosen.needs
+        outcome = Outcome.read(Column.read("y", values), needs, self.chosen.levels is not None)
+        check_size(needs, [outcome], self.X.shape[1], {"X": self.X.shape[2]})
+        return outcome.settle(outcome.codes >= 0, needs, self.chosen.levels, self.chosen.reference)
 
     @cached_property
-    def template(self) -> Design:
-        return self._design(slice(0, 1))[0]
+    def shared(self) -> SharedDesign:
+        design = self._design(slice(0, 1))[0]
+        structure = Structure.of(design, self.response.model_levels, self.options)
+        return SharedDesign(design, self.response, structure, np.zeros(len(design.columns), bool))
 
     def _design(self, slab: slice) -> tuple[Design, Outcome, np.ndarray]:
-        weights, offset = (
-            _per_row(name, getattr(self.chosen, name), self.y.shape, slab) for name in ("weights", "offset")
-        )
-        options = replace(self.chosen.for_rows, weights=weights, offset=offset, may_be_empty=True)
+        names = ("weights", "sampling_weights", "offset", "cluster")
+        values: dict[str, Any] = {
+            name: _per_row(name, getattr(self.chosen, name), self.y.shape, slab) for name in names
+        }
+        request = replace(self.chosen.request, **values, may_be_empty=True)
         X = self.X[slab].reshape(self.y[slab].size, -1)
-        return from_arrays(X, self.y[slab].ravel(), self.intercept, self.family, options)
+        return from_arrays(X, self.y[slab].ravel(), self.intercept, request)
 
     def partition(self, slab: slice) -> Partition:
         design, outcome, X = self._design(slab)
@@ -114,9 +118,7 @@ class _Stack:
         response = self.response.recoded(outcome)
         n_members = slab.stop - slab.start
         member_of = np.repeat(np.arange(n_members), self.y.shape[1])
-        return Partition(
-            design, response, X, member_of, n_members, self.family, self.options, np.zeros(X.shape[1], bool)
-        )
+        return Partition(design, response, X, member_of, n_members, self.options, self.shared.aliased)
 
     def model(self, number: int) -> Model:
         return self.partition(slice(number, number + 1)).model(0, np.arange(self.y.shape[1]))
@@ -136,11 +138,9 @@ class _Stack:
             np.broadcast_to(X, (*shape, n_columns)).reshape(-1, n_columns),
             np.arange(n_members).repeat(shape[1]),
         )
-        values = member_values(
-            fits, self.template, self.response, np.zeros(n_columns, bool), kind, members, rows, offsets
-        )
+        values = self.shared.values(fits, kind, members, self.shared.design.extended(rows), offsets)
         index = pd.MultiIndex.from_product([range(size) for size in shape], names=["member", "row"])
-        return labelled(self.family, self.response, kind, values, index)
+        return labelled(fits.family, self.response, kind, values, index)
 
 
 def _per_row(name: str, values: Any, shape: tuple[int, ...], slab: slice) -> np.ndarray | None:

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxglm.core import products
 from jaxglm.core.families import Predictors
-from jaxglm.core.layout import FEW_LEVELS, Layout, Rows
+from jaxglm.core.layout import FEW_LEVELS, Layout, Rows, crosses
 from jaxglm.core.products import sum_by_level, times_columns
 
 HessianTimes = Callable[[Predictors], Predictors]
@@ -29,24 +29,70 @@ class Derivatives(NamedTuple):
     information: Any  # minus the Hessian
 
 
+def value_and_score(layout: Layout, params: Array, rows: Rows) -> tuple[Array, Array]:
+    loglik, first = _value_and_first(layout, rows, layout.row_predictors(params, rows))
+    return loglik, _assemble_score(layout, first, rows)
+
+
 def score(layout: Layout, params: Array, rows: Rows) -> Array:
-    first = jax.grad(_total(layout, rows))(layout.row_predictors(params, rows))
-    return _assemble_score(layout, first, rows)
+    return value_and_score(layout, params, rows)[1]
 
 
 def derivatives(layout: Layout, params: Array, rows: Rows, sharing: int = 1) -> Derivatives:
     """`sharing` is the number of fits that `vmap` runs on this X. It only affects the speed."""
     z = layout.row_predictors(params, rows)
-    (loglik, first), linear = jax.linearize(jax.value_and_grad(_total(layout, rows)), z)
-    # Rows are independent, so a tangent along one predictor gives that column of every row's Hessian.
-    blocks = _bracket_blocks if layout.family.brackets else _split_blocks
-    corner, edge, by_eta = blocks(layout, lambda tangent: linear(tangent)[1], rows)
+    (loglik, first), linear = jax.linearize(partial(_value_and_first, layout, rows), z)
+    hessian = _assemble_matrix(layout, lambda tangent: _unless_idle(layout, rows, linear(tangent)[1]), rows, sharing)
+    return Derivatives(loglik, _assemble_score(layout, first, rows), -hessian)
 
-    _, slot = products.pairs(layout.slopes_per_column)
-    n_slopes = len(params) - layout.n_intercepts
-    slopes = products.grams(by_eta, rows, sharing)[slot].transpose(2, 0, 3, 1).reshape(n_slopes, n_slopes)
-    edge = layout.family.slope_sign * edge
-    return Derivatives(loglik, _assemble_score(layout, first, rows), -jnp.block([[corner, edge], [edge.T, slopes]]))
+
+def information_times(layout: Layout, params: Array, direction: Array, rows: Rows) -> Array:
+    return -jax.jvp(lambda params: score(layout, params, rows), (params,), (direction,))[1]
+
+
+def expected_information(layout: Layout, params: Array, rows: Rows) -> Array:
+    """The observed information, averaged over the levels that each row might have had."""
+    if layout.canonical:
+        return derivatives(layout, params, rows).information
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def add_level(total: Array, level: Array) -> tuple[Array, None]:
+        supposed = rows._replace(y=jnp.full_like(rows.y, level))
+        chance = jnp.exp(layout.loglik(layout.row_predictors(params, supposed), supposed.y, rows.possible))
+        counted = (rows.weights > 0) & (True if rows.possible is None else rows.possible[level])
+        supposed = supposed._replace(weights=jnp.where(counted, rows.weights * chance, 0))
+        return total + derivatives(layout, params, supposed).information, None
+
+    return lax.scan(add_level, jnp.zeros((len(params),) * 2, params.dtype), jnp.arange(layout.n_levels))[0]
+
+
+def jeffreys_score(layout: Layout, params: Array, inverse: Array, rows: Rows) -> Array:
+    """These rows' share in the gradient of half the log determinant of the expected information, given its inverse."""
+    return jax.grad(lambda params: (inverse * expected_information(layout, params, rows)).sum() / 2)(params)
+
+
+def score_products(layout: Layout, params: Array, rows: Rows) -> Array:
+    """The sum over units of the outer product of each one's score: the meat of the sandwich."""
+    _, first = _value_and_first(layout, rows, layout.row_predictors(params, rows))
+    # `first` holds the whole weight, but a frequency must enter the product only once.
+    per_unit = (1 if rows.sampling is None else rows.sampling) / jnp.where(rows.weights > 0, rows.weights, 1)
+
+    def times(tangent: Predictors) -> Predictors:
+        along = per_unit * sum(part * step for part, step in zip(first, tangent, strict=True))
+        return jax.tree.map(lambda part: part * along, first)
+
+    return _assemble_matrix(layout, times, rows, 1)
+
+
+def row_scores(layout: Layout, params: Array, rows: Rows) -> Array:
+    """Each row's weighted score, as (parameters, rows)."""
+    _, first = _value_and_first(layout, rows, layout.all_predictors(*layout.eta(params, rows)))
+    first = jnp.where(rows.weights[None] > 0, first, 0)
+    return layout.carry(first, _all_columns(rows))
+
+
+def crossing_rows(layout: Layout, params: Array, rows: Rows) -> Array:
+    return (crosses(layout.link(*layout.eta(params, rows))) & (rows.weights > 0)).sum()
 
 
 def values_per_row(layout: Layout, n_columns: int) -> int:
@@ -56,8 +102,25 @@ def values_per_row(layout: Layout, n_columns: int) -> int:
     return n_columns + weighted + 3 * layout.predictors_per_row**2 + 16
 
 
-def _total(layout: Layout, rows: Rows) -> Callable[[Predictors], Array]:
-    return lambda z: (rows.weights * layout.loglik(z, rows.y, rows.possible)).sum()
+def _value_and_first(layout: Layout, rows: Rows, z: Predictors) -> tuple[Array, Predictors]:
+    def total(z: Predictors) -> Array:
+        return _unless_idle(layout, rows, rows.weights * layout.loglik(z, rows.y, rows.possible)).sum()
+
+    loglik, first = jax.value_and_grad(total)(z)
+    return loglik, _unless_idle(layout, rows, first)
+
+
+def _unless_idle(layout: Layout, rows: Rows, values: Any) -> Any:
+    """Zero for a row of weight zero whose likelihood is undefined, as where its curves cross."""
+    if not (layout.per_split or layout.scaled or layout.family.numeric):
+        return values
+    return jax.tree.map(
+        lambda part: jnp.where(jnp.broadcast_to(rows.weights == 0, part.shape) & jnp.isnan(part), 0, part), values
+    )
+
+
+def _all_columns(rows: Rows) -> Array:
+    return rows.X if rows.added is None else jnp.concatenate([rows.X, rows.added])
 
 
 def _once(values: Array, rows: Rows) -> Array:
@@ -70,43 +133,58 @@ def _once(values: Array, rows: Rows) -> Array:
 
 
 def _assemble_score(layout: Layout, first: Predictors, rows: Rows) -> Array:
-    if layout.family.brackets:
-        below, above = (sum_by_level(side, rows.y, layout.n_levels) for side in first)
-        intercepts, by_eta = above[:-1] + below[1:], (first[0] + first[1])[None]
+    if layout.bracketed:
+        below, above = (sum_by_level(side, rows.y, layout.n_levels) for side in first[:2])
+        intercepts, by_eta = above[:-1] + below[1:], [(first[0] + first[1])[None], *(part[None] for part in first[2:])]
     else:
-        intercepts = first.sum(axis=1)
-        by_eta = first if layout.family.slopes_per_level else first.sum(axis=0, keepdims=True)
-    return layout.join(intercepts, layout.family.slope_sign * times_columns(by_eta, rows).T)
+        intercepts, by_eta = first[: layout.n_intercepts].sum(axis=1), [layout.fold(first)]
+    by_slope = jnp.concatenate([times_columns(part, rows) for part in by_eta])
+    return layout.join(intercepts, layout.family.slope_sign * by_slope.T)
 
 
-def _bracket_blocks(layout: Layout, hessian_times: HessianTimes, rows: Rows) -> tuple[Array, Array, Array]:
+def _assemble_matrix(layout: Layout, times: HessianTimes, rows: Rows, sharing: int) -> Array:
+    """Rows are independent, so a tangent along one predictor gives that column of every row's matrix."""
+    corner, edge, by_eta = (_bracket_blocks if layout.bracketed else _split_blocks)(layout, times, rows)
+    _, slot = products.pairs(layout.slopes_per_column)
+    edge = layout.family.slope_sign * edge.transpose(0, 2, 1).reshape(layout.n_intercepts, -1)
+    slopes = products.grams(by_eta, rows, sharing)[slot].transpose(2, 0, 3, 1).reshape(edge.shape[1], edge.shape[1])
+    return jnp.block([[corner, edge], [edge.T, slopes]])
+
+
+def _bracket_blocks(layout: Layout, times: HessianTimes, rows: Rows) -> tuple[Array, Array, Array]:
     """As `_split_blocks`. A row touches two thresholds, so its cost does not grow with the number of levels."""
-    one, zero = jnp.ones_like(rows.weights), jnp.zeros_like(rows.weights)
-    lower, across, upper = (_once(h, rows) for h in (*hessian_times((one, zero)), hessian_times((zero, one))[1]))
+    axes = range(layout.predictors_per_row)
+    columns = [times(tuple(jnp.full_like(rows.weights, i == j) for i in axes)) for j in axes]
+    lower, across, upper = (_once(h, rows) for h in (*columns[0][:2], columns[1][1]))
     by_level = partial(sum_by_level, y=rows.y, n_levels=layout.n_levels)
     beside = by_level(across)[1:-1]
     corner = jnp.diag(by_level(upper)[:-1] + by_level(lower)[1:]) + jnp.diag(beside, 1) + jnp.diag(beside, -1)
-    lower, upper = (lower + across)[None], (upper + across)[None]
-    if layout.n_levels <= FEW_LEVELS:
+
+    def edge(lower: Array, upper: Array) -> Array:
+        if layout.n_levels > FEW_LEVELS:
+            return by_level((_all_columns(rows) * upper).T)[:-1] + by_level((_all_columns(rows) * lower).T)[1:]
         split, y = jnp.arange(layout.n_intercepts, dtype=rows.y.dtype)[:, None], rows.y[None]
-        edge = times_columns(jnp.where(y == split, upper, jnp.where(y == split + 1, lower, 0)), rows)
-    else:
-        X = rows.X if rows.added is None else jnp.concatenate([rows.X, rows.added])
-        edge = by_level((X * upper).T)[:-1] + by_level((X * lower).T)[1:]
-    return corner, edge, lower + upper
+        return times_columns(jnp.where(y == split, upper, jnp.where(y == split + 1, lower, 0)), rows)
+
+    lower, upper = (lower + across)[None], (upper + across)[None]
+    if not layout.scaled:
+        return corner, edge(lower, upper)[:, None], lower + upper
+    with_lower, with_upper, scale = (_once(h, rows)[None] for h in columns[2])
+    edges = jnp.stack([edge(lower, upper), edge(with_lower, with_upper)], axis=1)
+    return corner, edges, jnp.concatenate([lower + upper, with_lower + with_upper, scale])
 
 
-def _split_blocks(layout: Layout, hessian_times: HessianTimes, rows: Rows) -> tuple[Array, Array, Array]:
-    """The Hessian in the intercepts; in intercepts by slopes; and each row's in eta, as an upper triangle."""
-    n_splits, n_rows = layout.n_intercepts, len(rows.y)
-    axes = jnp.eye(n_splits, dtype=rows.X.dtype)
-    second = _once(
-        jax.vmap(lambda axis: hessian_times(jnp.broadcast_to(axis[:, None], (n_splits, n_rows))))(axes), rows
-    )
-    corner = second.sum(axis=2)
-    if not layout.family.slopes_per_level:
-        across = second.sum(axis=0)
-        return corner, times_columns(across, rows), across.sum(axis=0, keepdims=True)
-    upper_triangle, slot = products.pairs(n_splits)
-    by_eta = second[upper_triangle]
-    return corner, times_columns(by_eta, rows)[slot].transpose(0, 2, 1).reshape(n_splits, -1), by_eta
+def _split_blocks(layout: Layout, times: HessianTimes, rows: Rows) -> tuple[Array, Array, Array]:
+    """The matrix in the intercepts; in (intercepts, eta, columns); and each row's in eta, as an upper triangle."""
+    size, n_intercepts, n_rows = layout.predictors_per_row, layout.n_intercepts, len(rows.y)
+    axes = jnp.eye(size, dtype=rows.X.dtype)
+    second = _once(jax.vmap(lambda axis: times(jnp.broadcast_to(axis[:, None], (size, n_rows))))(axes), rows)
+    corner = second[:n_intercepts, :n_intercepts].sum(axis=2)
+    upper_triangle, slot = products.pairs(layout.slopes_per_column)
+    if size == layout.slopes_per_column > 1:
+        by_eta = second[upper_triangle]
+        return corner, times_columns(by_eta, rows)[slot[:n_intercepts]], by_eta
+    across = layout.fold(second).swapaxes(0, 1)
+    edge = times_columns(across[:n_intercepts].reshape(-1, n_rows), rows)
+    by_eta = layout.fold(across)[upper_triangle] if layout.scaled else layout.fold(across[:, 0])
+    return corner, edge.reshape(n_intercepts, layout.slopes_per_column, -1), by_eta

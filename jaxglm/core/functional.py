@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton, solver
+from jaxglm.core.covariance import dispersion_of
 from jaxglm.core.families import Family, as_family
 from jaxglm.core.layout import Layout, Rows, contract
-from jaxglm.core.products import sum_by_level
 from jaxglm.core.screen import is_certain
 from jaxglm.errors import DataError
 
@@ -41,7 +41,10 @@ def loglik_rows(
 ) -> Array:
     """Each row's log-likelihood, times its weight. The arguments are those of `loglik`."""
     layout, params, rows = _prepare_at(params, X, y, family, n_levels, weights, offset)
-    return rows.weights * layout.loglik(layout.row_predictors(params, rows), rows.y)
+    values = layout.loglik(layout.row_predictors(params, rows), rows.y)
+    if not layout.family.has_dispersion:
+        values = jax.vmap(layout.family.full_loglik)(values, rows.y, jnp.ones_like(values))
+    return jnp.where((rows.weights == 0) & ~jnp.isfinite(values), 0, rows.weights * values)
 
 
 def loglik(
@@ -57,6 +60,7 @@ def loglik(
 
     `params` is ordered as `Fit.coef`. `X` is (rows, columns) without a constant column, and `y` holds
     level codes from 0; a code out of range gives NaN. `n_levels` defaults to what `params` implies.
+    For a numeric family `y` is the response. `Gaussian` gives minus half the sum of squares.
     """
     return loglik_rows(params, X, y, family, n_levels, weights, offset).sum()
 
@@ -96,10 +100,9 @@ def probs(
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Array:
-    """The probabilities, as (rows, levels). They do not depend on `y` or `weights`, which may be None."""
+    """The probabilities, as (rows, levels), or a numeric response's mean. `y` and `weights` may be None."""
     layout, params, rows = _prepare_at(params, X, None, family, n_levels, None, offset)
-    intercepts, eta = layout.eta(params, rows)
-    return layout.probs(layout.all_predictors(intercepts, eta)).T
+    return layout.fitted(layout.link(*layout.eta(params, rows))).T
 
 
 def fit(
@@ -116,7 +119,7 @@ def fit(
     Derivatives in `X`, `weights` and `offset` come from the score equation.
     """
     family = as_family(family)
-    if n_levels is None and family.fixed_levels is None:
+    if n_levels is None and family.fixed_levels is None and not family.numeric:
         try:
             n_levels = int(np.max(np.asarray(y))) + 1
         except jax.errors.TracerArrayConversionError:
@@ -131,19 +134,22 @@ def _fit(layout: Layout, rows: Rows) -> Solution:
     found = _solve(layout, rows._replace(X=X[0]))
 
     params, cov = solver.unstandardised(layout, found.params, found.cov, centre, scale)
-    return found._replace(params=params, cov=cov)
+    dispersion = dispersion_of(layout.family, found.loglik, rows.weights.sum() - len(params))
+    loglik = layout.family.full_loglik(found.loglik, rows.y, rows.weights)
+    return found._replace(params=params, cov=cov * dispersion, loglik=loglik)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _solve(layout: Layout, rows: Rows) -> Solution:
     total, dtype = rows.weights.sum(), rows.X.dtype
     tol, free = newton.default_tolerance(total, dtype), jnp.ones(layout.n_params(len(rows.X)), bool)
-    maximum = solver.Member(layout, jax.tree.map(lambda part: part[None], rows), free).solve(tol, newton.MAX_ITER)
+    member = solver.Member(layout=layout, free=free, tiles=jax.tree.map(lambda part: part[None], rows))
+    maximum = member.maximise(member.start(), tol, newton.MAX_ITER)
     # A far outlier that is fitted exactly adds no information, so it need not widen the screen.
     informative = rows.weights * layout.loglik(layout.row_predictors(maximum.params, rows), rows.y) != 0
     radius = jnp.sqrt(1 + jnp.where(informative, (rows.X**2).sum(axis=0), 0).max())
     ok = is_certain(maximum, radius, total, dtype)
-    lacks_level = (sum_by_level(rows.weights, rows.y, layout.n_levels) == 0).any()
+    lacks_level = (member.counts == 0).any()
     status = jnp.where(ok, OK, jnp.where((maximum.decrement <= tol) | lacks_level, NOT_IDENTIFIED, NOT_CONVERGED))
     params, cov, value = (jnp.where(ok, part, jnp.nan) for part in (maximum.params, maximum.cov, maximum.loglik))
     return Solution(params, cov, value, status.astype(jnp.int32), maximum.steps)
@@ -162,6 +168,8 @@ def _solve_jvp(layout: Layout, primals: tuple[Rows], tangents: tuple[Rows]) -> t
 
 
 def _layout(family: Family, n_levels: int) -> Layout:
+    if family.numeric:
+        return Layout(family, 0)
     if n_levels < 2 or n_levels != (family.fixed_levels or n_levels):
         raise DataError(f"The {family.title} family cannot have {n_levels} levels. Check n_levels and params.")
     return Layout(family, int(n_levels))
@@ -183,7 +191,7 @@ def _prepare_at(
     rows = _rows(layout, X.astype(jnp.result_type(params, X)), y, weights, offset)
     if params.shape != (layout.n_params(n_columns),):
         raise DataError(
-            f"params has shape {params.shape}, but {layout.n_levels} levels and {n_columns} columns "
+            f"params has shape {params.shape}, but {layout.n_intercepts} intercepts and {n_columns} columns "
             f"need {layout.n_params(n_columns)} values. X must not hold a constant column."
         )
     return layout, params.astype(rows.X.dtype), rows
@@ -204,12 +212,15 @@ def _rows(layout: Layout, X: Array, y: ArrayLike | None, weights: ArrayLike | No
 
     y, weights, offset = per_row("y", y, 0), per_row("weights", weights, 1), per_row("offset", offset, 0)
     # Traced values cannot raise, so a bad code or weight poisons the result instead.
-    valid = (y >= 0) & (y < layout.n_levels) & (y == jnp.round(y)) & (weights >= 0)
+    if layout.family.numeric:
+        valid = jnp.isfinite(y) & ((y >= 0) | (not layout.family.counts_events)) & (weights >= 0)
+    else:
+        valid = (y >= 0) & (y < layout.n_levels) & (y == jnp.round(y)) & (weights >= 0)
     # A row of weight zero may hold anything. Finite ones are kept, for the derivative in their weights.
     blank = (weights == 0) & ~(valid & jnp.isfinite(offset) & jnp.isfinite(X).all(axis=1))
     return Rows(
         X=jnp.where(blank[None], 0, X.T),
-        y=jnp.where(valid, y, 0).astype(jnp.int32),
+        y=jnp.where(valid, y, 0).astype(layout.y_dtype(X.dtype)),
         weights=jnp.where(valid | blank, weights, jnp.nan),
         offset=jnp.where(blank, 0, offset),
     )

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxglm.core import special
 from jaxglm.core.backend import namespace
-from jaxglm.errors import check_choice
+from jaxglm.errors import DataError, check_choice
 
 
 def _logit(p: Any) -> Any:
@@ -20,7 +23,11 @@ def _logit(p: Any) -> Any:
 class Link:
     """A distribution function F, given as elementwise JAX functions for log F and log(1 - F).
 
-    `quantile` is only used for starting values, so a rough inverse of F will do.
+    Args:
+        log_cdf: log F(z).
+        log_sf: log(1 - F(z)), written to stay accurate where F is near 1.
+        name: For summaries.
+        quantile: A rough inverse of F, for NumPy and JAX arrays. It only gives starting values.
     """
 
     log_cdf: Callable[[Array], Array]
@@ -114,8 +121,26 @@ _LINKS = {
 }
 
 
+@lru_cache(64)
+def _checked(link: Link) -> Link:
+    """Functions that are not the two tails of one distribution would give a fit that means nothing."""
+    try:
+        with jax.ensure_compile_time_eval():
+            z = jnp.asarray(np.linspace(-1, 1, 5))
+            lower, upper = np.exp(link.log_cdf(z)), np.exp(link.log_sf(z))
+        jax.eval_shape(lambda z: (link.log_cdf(z), link.log_sf(z)), z)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"log_cdf and log_sf must be elementwise JAX functions: {error}") from error
+    if not (np.allclose(lower + upper, 1, atol=1e-4) and lower.shape == z.shape and (np.diff(lower) > 0).all()):
+        raise DataError(
+            f"log_cdf and log_sf must be the logs of F and 1 - F, for an increasing F. From -1 to 1 they give "
+            f"F = {lower.round(3)} and 1 - F = {upper.round(3)}."
+        )
+    return link
+
+
 def as_link(link: str | Link) -> Link:
     if isinstance(link, Link):
-        return link
+        return _checked(link)
     check_choice("link", link, _LINKS)
     return _LINKS[link]

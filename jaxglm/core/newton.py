@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxglm.core.backend import choose, inverse_positive, namespace, solve_positive, while_loop
 from jaxglm.core.derivatives import Derivatives
+from jaxglm.core.lasso import lasso_step
 
 MAX_ITER = 100
 
@@ -26,39 +27,60 @@ class _State(NamedTuple):
     params: Any  # the best point so far
     at: Derivatives  # the derivatives there
     step: Any  # the next trial is params + step
+    gain: Any  # what that promises, to first order
+    correction: Any  # what secants have added to an inexact information
     decrement: Any
     concave: Any
     steps: Any
 
 
-def default_tolerance(total_weight: Any, dtype: Any) -> Any:
-    """The decrement at which to stop. The step that it measures is still taken, which squares the error."""
+def default_tolerance(total_weight: Any, dtype: Any, inexact: bool = False) -> Any:
+    """The decrement at which to stop. The step that it measures is still taken, which squares the error if exact."""
     xp = namespace(total_weight)
     rounding = 100 * float(xp.finfo(dtype).eps) * xp.sqrt(total_weight)
-    return xp.maximum(xp.minimum(1e-8 * xp.sqrt(total_weight), 1e-5), rounding)
+    return xp.maximum(xp.minimum(1e-8 * xp.sqrt(total_weight), 2e-7 if inexact else 1e-5), rounding)
 
 
-def maximise(evaluate: Callable[[Any], Derivatives], start: Any, free: Any, tol: Any, max_iter: Any) -> Maximum:
-    """Take Newton steps from `start` until one is at most `tol` standard errors long."""
+def maximise(
+    evaluate: Callable[[Any], Derivatives],
+    start: Any,
+    free: Any,
+    tol: Any,
+    max_iter: Any,
+    *,
+    lasso: Any = None,
+    inexact: bool = False,
+    unit: Any = 1,
+) -> Maximum:
+    """Take Newton steps from `start` until one is at most `tol` standard errors long.
+
+    Args:
+        lasso: The weights of a penalty on the absolute parameters, which `evaluate` leaves out.
+        inexact: The information is only close to minus the Hessian, so secants correct it.
+        unit: The size of a moderate change in a parameter.
+    """
     xp = namespace(start)
     zero, infinity = xp.zeros_like(start), xp.asarray(xp.inf, start.dtype)
 
     def unfinished(state: _State) -> Any:
         stuck = (state.steps > 0) & ~(xp.abs(state.params + state.step - state.params) > 0).any()
-        return (state.decrement > tol) & (state.steps < max_iter) & ~stuck
+        unsolved = lasso is not None and ~state.concave
+        return ((state.decrement > tol * unit) | unsolved) & (state.steps < max_iter) & ~stuck
 
     def iterate(state: _State) -> _State:
-        return _advance(state, _pinned(evaluate(state.params + state.step), free))
+        return _advance(state, pinned(evaluate(state.params + state.step), free), lasso, unit)
 
     nothing = Derivatives(-infinity, zero, xp.diag(zero))
-    state = _State(start, nothing, zero, infinity, xp.asarray(False), xp.asarray(0, xp.int32))
+    correction = xp.diag(zero) if inexact else None
+    state = _State(start, nothing, zero, zero[0], correction, infinity, xp.asarray(False), xp.asarray(0, xp.int32))
     state = while_loop(xp, unfinished, iterate, state)
-    converged = (state.decrement <= tol) & state.concave
+    converged = (state.decrement <= tol * unit) & state.concave
+    params = xp.where(converged, state.params + state.step, state.params)
     return Maximum(
-        params=xp.where(converged, state.params + state.step, state.params),
+        params=params,
         loglik=state.at.loglik + xp.where(converged, state.decrement**2 / 2, 0),
-        cov=_covariance(state.at, free),
-        decrement=state.decrement,
+        cov=inverse_among(state.at.information, free if lasso is None else free & ((lasso == 0) | (params != 0))),
+        decrement=state.decrement / unit,
         steps=state.steps,
         converged=converged,
     )
@@ -66,8 +88,8 @@ def maximise(evaluate: Callable[[Any], Derivatives], start: Any, free: Any, tol:
 
 def full_step(at: Derivatives, params: Any, free: Any, tol: Any) -> Maximum:
     """One step without safeguards, for a point that should be at the maximum already."""
-    xp, at = namespace(params), _pinned(at, free)
-    cov = _covariance(at, free)
+    xp, at = namespace(params), pinned(at, free)
+    cov = inverse_among(at.information, free)
     step = cov @ at.score
     decrement = xp.sqrt((at.score * step).sum())
     return Maximum(
@@ -75,36 +97,58 @@ def full_step(at: Derivatives, params: Any, free: Any, tol: Any) -> Maximum:
     )
 
 
-def _pinned(at: Derivatives, free: Any) -> Derivatives:
+def pinned(at: Derivatives, free: Any) -> Derivatives:
     """Derivatives under which only the `free` parameters move."""
-    xp = namespace(at.score)
-    information = xp.where(free[:, None] & free[None], at.information, xp.eye(len(free), dtype=at.score.dtype))
-    return Derivatives(at.loglik, xp.where(free, at.score, 0), information)
+    return Derivatives(at.loglik, namespace(at.score).where(free, at.score, 0), among(at.information, free))
 
 
-def _covariance(pinned: Derivatives, free: Any) -> Any:
-    return namespace(pinned.score).where(free[:, None] & free[None], inverse_positive(pinned.information), 0)
+def among(information: Any, free: Any) -> Any:
+    xp = namespace(information)
+    return xp.where(free[:, None] & free[None], information, xp.eye(len(free), dtype=information.dtype))
 
 
-def _advance(state: _State, trial: Derivatives) -> _State:
+def inverse_among(information: Any, free: Any) -> Any:
+    """Zero outside `free`, and NaN unless positive definite within."""
+    return namespace(information).where(free[:, None] & free[None], inverse_positive(among(information, free)), 0)
+
+
+def _advance(state: _State, trial: Derivatives, lasso: Any, unit: Any) -> _State:
     """Move to the trial point and aim a new step, or stay and halve the old one."""
     xp = namespace(state.params)
-    params = state.params + state.step
+    params, correction = state.params + state.step, state.correction
     finite = xp.isfinite(trial.loglik) & xp.isfinite(trial.score).all() & xp.isfinite(trial.information).all()
-    step, concave = _ascent(trial, finite)
-    decrement = xp.sqrt(xp.abs((trial.score * step).sum()))
+    if correction is not None:
+        correction = _secant_correction(state, trial, unit)
+        trial = trial._replace(information=trial.information + correction)
+    if lasso is None:
+        step, concave = _ascent(trial, finite)
+        gain = (trial.score * step).sum()
+        decrement = xp.sqrt(xp.abs(gain))
+    else:
+        step, gain, decrement, concave = lasso_step(trial, params, lasso)
+        trial = trial._replace(loglik=trial.loglik - (lasso * xp.abs(params)).sum())
 
     slack = 64 * float(xp.finfo(params.dtype).eps) * xp.abs(trial.loglik)
-    gained = trial.loglik >= state.at.loglik + 1e-3 * (state.at.score * state.step).sum() - slack
+    gained = trial.loglik >= state.at.loglik + 1e-3 * state.gain - slack
     # Close to the maximum the gain is rounding noise, so the score decides.
-    improved = gained | ((state.decrement < 1e-2) & (decrement < state.decrement) & concave)
+    improved = gained | ((state.decrement < 1e-2 * unit) & (decrement < state.decrement) & concave)
     # Where the likelihood is nearly flat, a full step would need dozens of halvings to come back.
-    longest = 4 * (1 + xp.abs(params).max())
-    step = step * (longest / xp.maximum(xp.abs(step).max(), longest))
+    longest = 4 * (unit + xp.abs(params).max())
+    share = longest / xp.maximum(xp.abs(step).max(), longest)
 
-    moved = _State(params, trial, step, decrement, concave, state.steps + 1)
-    stayed = state._replace(step=state.step / 2, steps=state.steps + 1)
+    moved = _State(params, trial, share * step, share * gain, correction, decrement, concave, state.steps + 1)
+    stayed = state._replace(step=state.step / 2, gain=state.gain / 2, steps=state.steps + 1)
     return choose(finite & improved & xp.isfinite(decrement), moved, stayed)
+
+
+def _secant_correction(state: _State, trial: Derivatives, unit: Any) -> Any:
+    """BFGS: what to add to the information so that it explains the last fall in the score. A long step says little."""
+    xp, step, fall = namespace(state.step), state.step, state.at.score - trial.score
+    expected = (trial.information + state.correction) @ step
+    seen, assumed = (step * fall).sum(), (step * expected).sum()
+    usable = (seen > 0.05 * assumed) & (assumed > 0) & (xp.abs(step).max() < 0.5 * unit)
+    seen, assumed = xp.where(usable, seen, 1), xp.where(usable, assumed, 1)
+    return xp.where(usable, state.correction + xp.outer(fall, fall / seen) - xp.outer(expected, expected / assumed), 0)
 
 
 def _ascent(at: Derivatives, finite: Any) -> tuple[Any, Any]:

@@ -11,14 +11,15 @@ from jax import Array, lax
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
-from jaxglm.core.layout import Layout, Rows, contract
+from jaxglm.core.layout import Layout, Rows, Ties, contract
+from jaxglm.core.likelihood import Likelihood
 from jaxglm.core.products import sum_by_level
 
 _MOST_SCORE_STEPS = 16
 
 
 def standardised(X: Array, weights: Array, centred: Any = True) -> tuple[Array, Array, Array]:
-    """(X - centre) / scale for tiles of (columns, rows), the centre and the scale. A fit depends on neither."""
+    """(X - centre) / scale for tiles of (columns, rows), the centre and the scale. `centred` may vary by column."""
     share = lax.stop_gradient(weights / weights.sum())
 
     def mean(values: Array) -> Array:
@@ -33,8 +34,10 @@ def standardised(X: Array, weights: Array, centred: Any = True) -> tuple[Array, 
     return deviations * (1 / scale)[None, :, None], centre, scale
 
 
-def unstandardised(layout: Layout, params: Array, cov: Array, centre: Array, scale: Array) -> tuple[Array, Array]:
-    back = partial(layout.unstandardise, centre=centre, scale=scale)
+def unstandardised(
+    layout: Layout, params: Array, cov: Array, centre: Array, scale: Array, ties: Ties | None = None
+) -> tuple[Array, Array]:
+    back = partial(layout.unstandardise, centre=centre, scale=scale, ties=ties)
     return back(params), back(back(cov).T)
 
 
@@ -53,49 +56,63 @@ def sum_over_tiles(function: Callable[..., Any], tiles: Any, count: Any, *argume
     return lax.fori_loop(0, count, add, jax.tree.map(jnp.zeros_like, traced_once.eval_shape(first)))
 
 
-@dataclass(frozen=True)
-class Member:
+@dataclass(frozen=True, kw_only=True)
+class Member(Likelihood):
     """One fit's standardised rows, with a leading axis of tiles."""
 
-    layout: Layout
     tiles: Rows
-    free: Array
     sharing: int = 1  # see `derivatives`
 
+    @property
+    def y(self) -> Array:
+        return self.tiles.y.ravel()
+
+    @property
+    def row_weights(self) -> Array:
+        return self.tiles.weights.ravel()
+
+    @property
+    def offset(self) -> Array:
+        return self.tiles.offset.ravel()
+
+    @property
+    def dtype(self) -> Any:
+        return self.tiles.X.dtype
+
+    @property
     def counts(self) -> Array:
-        return sum_by_level(self.tiles.weights.ravel(), self.tiles.y.ravel(), self.layout.n_levels)
+        if self.layout.family.numeric:
+            return self.row_weights.sum()[None]
+        return sum_by_level(self.row_weights, self.y, self.layout.n_levels)
 
-    def start(self) -> Array:
-        counts = self.counts()
-        mean_offset = (self.tiles.weights * self.tiles.offset).sum() / counts.sum()
-        n_columns = self.tiles.X.shape[1] + (self.tiles.added is not None)
-        return jnp.where(self.free, self.layout.start(counts, mean_offset, n_columns), 0)
-
-    def score(self, params: Array) -> Array:
-        return sum_over_tiles(partial(exact.score, self.layout), self.tiles, len(self.tiles.y), params)
+    def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return sum_over_tiles(partial(function, self.layout), self.tiles, len(self.tiles.y), *arguments)
 
     def derivatives(self, params: Array, loglik: bool = True) -> exact.Derivatives:
         """Without `loglik` it is zero, which saves its logarithms: up to a third of the work."""
 
-        def of_tile(params: Array, rows: Rows) -> exact.Derivatives:
-            found = exact.derivatives(self.layout, params, rows, self.sharing)
+        def of_tile(layout: Layout, params: Array, rows: Rows) -> exact.Derivatives:
+            found = exact.derivatives(layout, params, rows, self.sharing)
             return found if loglik else found._replace(loglik=jnp.zeros_like(found.loglik))
 
-        return sum_over_tiles(of_tile, self.tiles, len(self.tiles.y), params)
+        return self.total(of_tile, params)
+
+    def cluster_scores(self, params: Array) -> tuple[Array, Array]:
+        scores = jax.vmap(partial(exact.row_scores, self.layout, self.untied(params)))(self.tiles)
+        clusters, size = self.tiles.clusters.ravel(), self.tiles.clusters.size
+        totals = jax.ops.segment_sum(scores.swapaxes(1, 2).reshape(size, -1), clusters, size)
+        return totals, (jax.ops.segment_sum(self.row_weights, clusters, size) > 0).sum()
 
     def full_step(self, params: Array, tol: Any, loglik: bool = False) -> newton.Maximum:
         return newton.full_step(self.derivatives(params, loglik), params, self.free, tol)
-
-    def solve(self, tol: Any, max_iter: Any) -> newton.Maximum:
-        return newton.maximise(self.derivatives, self.start(), self.free, tol, max_iter)
 
     def short_cut(self, aim: Any, tol: Any, params: Array | None, cov: Array | None, loglik: bool) -> newton.Maximum:
         """Get within `aim` cheaply, in float32, and prove it with one exact step. It need not converge.
 
         `params` and `cov` are those of a fit to similar rows, where there is one.
         """
-        tiles, params, cov = jax.tree.map(_single_precision, (self.tiles, params, cov))
-        rough = replace(self, tiles=tiles)
+        tiles, ties, params, cov = jax.tree.map(_single_precision, (self.tiles, self.ties, params, cov))
+        rough = replace(self, tiles=tiles, ties=ties)
         start = rough.start() if params is None else params
         if cov is None:
             start, _, cov, *_ = rough.full_step(start, tol)

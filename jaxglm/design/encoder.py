@@ -65,6 +65,10 @@ class Encoder:
         return widths
 
     @cached_property
+    def column_terms(self) -> list[str]:
+        return [block.term for block in self.blocks for _ in range(math.prod(map(len, self._factor_names[block])))]
+
+    @cached_property
     def names(self) -> list[str]:
         return [":".join(parts) for block in self.blocks for parts in _first_fastest(self._factor_names[block])]
 

@@ -19,10 +19,10 @@ def grouping_names(table: Table, by: Any) -> list[str]:
     return list(by) if named else []
 
 
-def grouping_columns(table: Table, by: Any) -> list[Column]:
+def grouping_columns(table: Table, by: Any, option: str = "by") -> list[Column]:
     """`by` is a column name, a list of them, or a value for each row."""
     columns = [table.column(name) for name in grouping_names(table, by)]
-    columns = columns or [table.beside(str(getattr(by, "name", None) or "by"), by)]
+    columns = columns or [table.beside(str(getattr(by, "name", None) or option), by)]
     for column in columns:
         column.refuse_untidy_labels("make the column a Categorical.")
     return columns

@@ -12,6 +12,8 @@ MAX_LEVELS = 256
 MAX_BRACKETED_LEVELS = 2048
 #: For unordered levels of which some are fractions, which suggests a measurement.
 MAX_FRACTIONAL_CLASSES = 20
+MAX_COLUMNS = 5000
+#: For anything that forms the Hessian at each step.
 MAX_PARAMETERS = 5000
 #: The share of the machine's memory that the design matrix may take. Fitting holds a second copy.
 MAX_MEMORY_SHARE = 0.4
@@ -23,18 +25,16 @@ _SMALL_DESIGN_BYTES = 2**28
 
 def check_size(needs: Needs, outcomes: Sequence[Outcome], n_rows: int, widths: Mapping[str, int]) -> None:
     """`widths` holds the number of columns of each term."""
-    n_splits = (needs.fixed_levels or max(_checked_levels(needs, outcome) for outcome in outcomes)) - 1
+    for outcome in () if needs.fixed_levels else outcomes:
+        _check_levels(needs, outcome)
     n_columns = sum(widths.values())
-    n_params = n_splits + n_columns * (n_splits if needs.slopes_per_level else 1)
-    if n_params > MAX_PARAMETERS:
-        raise DataError(
-            f"The model has {n_params:,} parameters, over the limit of {MAX_PARAMETERS:,}. {_widest(widths)}"
-        )
+    if n_columns > MAX_COLUMNS:
+        raise DataError(f"The model has {n_columns:,} columns, over the limit of {MAX_COLUMNS:,}. {_widest(widths)}")
     n_bytes = 8 * n_rows * n_columns
-    if n_bytes > _SMALL_DESIGN_BYTES and n_bytes > MAX_MEMORY_SHARE * (memory := _machine_memory()):
+    if not fits_in_memory(n_bytes):
         raise DataError(
             f"The design matrix of {n_rows:,} rows by {n_columns:,} columns takes {n_bytes / 1e9:.1f} GB, over the "
-            f"limit of {MAX_MEMORY_SHARE:.0%} of this machine's {memory / 1e9:.1f} GB. {_widest(widths)}"
+            f"limit of {MAX_MEMORY_SHARE:.0%} of this machine's {_machine_memory() / 1e9:.1f} GB. {_widest(widths)}"
         )
 
 
@@ -47,9 +47,13 @@ def check_magnitudes(names: Sequence[str], centres: np.ndarray, spreads: np.ndar
         )
 
 
-def _checked_levels(needs: Needs, outcome: Outcome) -> int:
+def fits_in_memory(n_bytes: float) -> bool:
+    return n_bytes <= _SMALL_DESIGN_BYTES or n_bytes <= MAX_MEMORY_SHARE * _machine_memory()
+
+
+def _check_levels(needs: Needs, outcome: Outcome) -> None:
     labels = outcome.labels_with_rows()
-    limit = MAX_BRACKETED_LEVELS if needs.brackets else MAX_LEVELS
+    limit = MAX_BRACKETED_LEVELS if needs.flat_cost else MAX_LEVELS
     if not needs.ordinal and any(isinstance(label, float) for label in labels):
         limit = MAX_FRACTIONAL_CLASSES
     if len(labels) > limit:
@@ -58,7 +62,6 @@ def _checked_levels(needs: Needs, outcome: Outcome) -> int:
             f"{limit:,} levels for the {needs.title} family. If it is a measurement, use another model, or group it "
             "with pandas.cut."
         )
-    return len(labels)
 
 
 def _widest(widths: Mapping[str, int]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +11,19 @@ from jaxglm.design.column import Column, plain_label, positions_among
 from jaxglm.errors import DataError, listing, nearest, warn
 
 
-class Needs(Protocol):
-    """What a family asks of its response."""
+@dataclass(frozen=True)
+class Needs:
+    """What a model asks of its response. The flags that a family has too are described there."""
 
-    title: ClassVar[str]
-    fixed_levels: ClassVar[int | None]
-    ordinal: ClassVar[bool]
-    needs_every_level: ClassVar[bool]
-    slopes_per_level: ClassVar[bool]
-    brackets: ClassVar[bool]
+    title: str
+    fixed_levels: int | None
+    ordinal: bool
+    slopes_per_level: bool
+    numeric: bool
+    counts_events: bool
+    has_dispersion: bool
+    flat_cost: bool  # a row costs the same whatever the number of levels
+    spaced_by: str | None  # what gives the spacing of the levels a meaning
 
 
 class TooFewLevels(DataError):
@@ -31,13 +35,14 @@ class Response:
     name: str
     levels: list[Any]  # in the user's order
     reference: int  # the position in `levels` of the model's level 0
-    y: np.ndarray  # codes into `model_levels`; 0 in rows that are not used
+    y: np.ndarray  # codes into `model_levels`, or without levels the numbers; 0 in rows that are not used
     left_out: list[Any]  # declared levels without rows
+    first: int = 0  # the number of declared levels that are left out below the lowest
 
     @cached_property
     def model_order(self) -> list[int]:
         """Positions in `levels`, the reference first."""
-        return [self.reference, *(position for position in range(len(self.levels)) if position != self.reference)]
+        return sorted(range(len(self.levels)), key=lambda position: position != self.reference)
 
     @cached_property
     def model_levels(self) -> list[str]:
@@ -45,10 +50,14 @@ class Response:
 
     def outcome(self, y: np.ndarray) -> "Outcome":
         """Codes into `model_levels`, as an outcome that declares these levels."""
+        if not self.levels:
+            return Outcome.of_numbers(self.name, y)
         return Outcome(self.name, np.array(self.model_order)[y], self.levels, ordered=True, declared=True)
 
     def recoded(self, outcome: "Outcome") -> "Response":
         """These levels, with the rows of another outcome. A row with a missing or unknown label gets code 0."""
+        if outcome.numbers is not None:
+            return replace(self, y=np.where(outcome.codes < 0, 0, outcome.numbers))
         codes = np.argsort(self.model_order).astype(np.int32)[
             np.maximum(positions_among(outcome.labels, self.levels), 0)
         ]
@@ -72,6 +81,23 @@ class Outcome:
     labels: list[Any]
     ordered: bool  # the order of the labels was chosen by the user, or is that of numbers
     declared: bool  # the user named every label, so one without rows deserves a warning
+    numbers: np.ndarray | None = None  # of a numeric response, which has no labels
+
+    @classmethod
+    def read(cls, column: Column, needs: Needs, levels_given: bool) -> "Outcome":
+        if not needs.numeric:
+            return cls.of_labels(column, levels_given)
+        numbers = column.numbers(f"The {needs.title} family needs a numeric response.")
+        if needs.counts_events and (numbers < 0).any():
+            raise DataError(
+                f"The {needs.title} family needs counts, but {column.name!r} holds "
+                f"{listing(numbers[numbers < 0].tolist(), 3)}."
+            )
+        return cls.of_numbers(column.name, numbers.copy())
+
+    @classmethod
+    def of_numbers(cls, name: str, numbers: np.ndarray) -> "Outcome":
+        return cls(name, -np.isnan(numbers).astype(np.int8), [], ordered=True, declared=False, numbers=numbers)
 
     @classmethod
     def of_labels(cls, column: Column, levels_given: bool) -> "Outcome":
@@ -89,6 +115,8 @@ class Outcome:
     @classmethod
     def of_counts(cls, names: Sequence[Any], codes: np.ndarray, needs: Needs) -> "Outcome":
         """`codes` says which column of counts each row of the long form came from."""
+        if needs.numeric:
+            raise DataError(f"The {needs.title} family takes one response column, not {listing(names)}.")
         if needs.fixed_levels == 2 and len(names) == 2:  # events come first in the table, but are the second level
             return cls("response", 1 - codes, list(names)[::-1], ordered=True, declared=True)
         return cls("response", codes, list(names), ordered=True, declared=True)
@@ -102,6 +130,9 @@ class Outcome:
     def settle(self, used: np.ndarray, needs: Needs, levels: Any = None, reference: Any = None) -> Response:
         """Order the levels that have `used` rows."""
         everything = used.all()
+        if self.numbers is not None:
+            self._check_numbers(self.numbers if everything else self.numbers[used], needs)
+            return Response(self.name, [], 0, self.numbers if everything else np.where(used, self.numbers, 0), [])
         seen = np.bincount(self.codes if everything else self.codes[used], minlength=len(self.labels)) > 0
         candidates = self._candidates(seen, needs, levels)
         positions = positions_among(self.labels, candidates)
@@ -116,7 +147,17 @@ class Outcome:
         rank = np.searchsorted(kept, positions)
         code = np.where(rank == first, 0, rank + (rank < first)).astype(np.int32)
         y = self.codes.astype(np.int32) if (code == np.arange(len(code))).all() else code[self.codes]
-        return Response(self.name, found, first, y if everything else np.where(used, y, 0), left_out)
+        return Response(self.name, found, first, y if everything else np.where(used, y, 0), left_out, int(kept[0]))
+
+    def _check_numbers(self, numbers: np.ndarray, needs: Needs) -> None:
+        constant = (numbers == numbers[:1]).all()
+        if not len(numbers) or (constant and (needs.has_dispersion or (needs.counts_events and not numbers[0]))):
+            raise self._too_few(numbers[:1].tolist())
+
+    def _too_few(self, found: list[Any]) -> TooFewLevels:
+        return TooFewLevels(
+            f"{self.name!r} has only the value {listing(found)} in the rows used, so nothing can be fitted."
+        )
 
     def _candidates(self, seen: np.ndarray, needs: Needs, levels: Any) -> list[Any]:
         if levels is not None:
@@ -136,9 +177,7 @@ class Outcome:
 
     def _check_count(self, found: list[Any], needs: Needs) -> None:
         if len(found) < 2:
-            raise TooFewLevels(
-                f"{self.name!r} has only the value {listing(found)} in the rows used, so nothing can be fitted."
-            )
+            raise self._too_few(found)
         if len(found) != (needs.fixed_levels or len(found)):
             raise DataError(
                 f"The {needs.title} family needs {needs.fixed_levels} values, but {self.name!r} has {len(found)}: "
@@ -149,10 +188,10 @@ class Outcome:
     def _left_out(self, candidates: list[Any], kept: np.ndarray, needs: Needs) -> list[Any]:
         empty = sorted(set(range(len(candidates))) - set(kept.tolist()))
         interior = [candidates[position] for position in empty if kept[0] < position < kept[-1]]
-        if interior and needs.needs_every_level:
+        if interior and needs.spaced_by:
             raise TooFewLevels(
                 f"The level {listing(interior)} of {self.name!r} has no rows. Leaving it out would change what the "
-                f"slopes of the {needs.title} family mean. If that is intended, take it out of the levels."
+                f"{needs.spaced_by} mean. If that is intended, take it out of the levels."
             )
         return [candidates[position] for position in empty]
 

@@ -17,8 +17,10 @@ class Selection:
     index: pd.Index  # of the user's table
     dropped: np.ndarray  # for each of the user's rows, whether it has a missing value
     source: np.ndarray | None  # the user's row behind each row of the design; None when they are the same
-    weights: np.ndarray | None  # None when all are 1
+    weights: np.ndarray | None  # frequencies; None when all are 1
     count_column: np.ndarray | None = None
+    sampling: np.ndarray | None = None  # survey weights, for each of the user's rows
+    clusters: np.ndarray | None = None  # codes, for each of the user's rows
 
     @classmethod
     def of(
@@ -29,9 +31,9 @@ class Selection:
         if gaps and missing == "raise":
             raise missing_error({column.name: int(column.missing.sum()) for column in gaps})
         dropped = np.logical_or.reduce([column.missing for column in gaps]) if gaps else np.zeros(len(index), bool)
-        frequency = None if weights is None else _frequencies(weights)
+        frequency = None if weights is None else as_weights(weights)
         if counts:
-            cells = np.stack([_frequencies(column) for column in counts], axis=1)
+            cells = np.stack([as_weights(column) for column in counts], axis=1)
             cells = cells if frequency is None else cells * frequency[:, None]
             source, count_column = np.nonzero((cells > 0) & ~dropped[:, None])
             return cls(index, dropped, source, cells[source, count_column], count_column)
@@ -46,7 +48,7 @@ class Selection:
         return values if self.source is None else values[self.source]
 
     def used(self) -> np.ndarray:
-        complete = ~self.of_design(self.dropped)
+        complete = ~self.of_design(self.dropped if self.sampling is None else self.dropped | ~(self.sampling > 0))
         return complete if self.weights is None else complete & (self.weights > 0)
 
     def compacted(self) -> "Selection":
@@ -55,16 +57,21 @@ class Selection:
         if used.all():
             return self
         weights = None if self.weights is None else self.weights[used]
-        return replace(self, source=np.flatnonzero(used), weights=weights)
+        return self.subset(np.flatnonzero(used), weights, None)
 
     def subset(self, rows: np.ndarray, weights: np.ndarray | None, table_rows: np.ndarray | None) -> "Selection":
         """Some `rows` of the design, as a selection from the `table_rows`, which are ascending and include theirs."""
         source = rows if self.source is None else self.source[rows]
         count_column = None if self.count_column is None else self.count_column[rows]
         if table_rows is None:
-            return Selection(self.index, self.dropped, source, weights, count_column)
+            return replace(self, source=source, weights=weights, count_column=count_column)
         positions = np.searchsorted(table_rows, source)
-        return Selection(self.index[table_rows], self.dropped[table_rows], positions, weights, count_column)
+        others = (None if values is None else values[table_rows] for values in (self.sampling, self.clusters))
+        return Selection(self.index[table_rows], self.dropped[table_rows], positions, weights, count_column, *others)
+
+    def frequencies(self) -> np.ndarray:
+        """Zero in the rows of the design that are not used."""
+        return np.where(self.used(), 1.0 if self.weights is None else self.weights, 0)
 
     def has_fractional_weights(self) -> bool:
         weights = None if self.weights is None else self.weights[self.used()]
@@ -82,7 +89,7 @@ def missing_error(counts: dict[str, int]) -> DataError:
     return DataError(f"Values are missing in some rows: {found}. Fill them in, or use missing='drop'.")
 
 
-def _frequencies(column: Column) -> np.ndarray:
+def as_weights(column: Column) -> np.ndarray:
     values = column.numbers()
     if (values < 0).any():
         raise DataError(

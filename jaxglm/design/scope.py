@@ -3,7 +3,7 @@
 import builtins
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pandas as pd
@@ -24,11 +24,13 @@ _FROM_R = {
 }
 
 
-def gather(formula: ParsedFormula, table: Table, scope: Mapping[str, Any]) -> tuple[dict[str, Column], dict[str, Any]]:
-    """The columns that a formula uses, and a snapshot of whatever else it takes from the caller's `scope`."""
+def gather(
+    formulas: Collection[ParsedFormula], table: Table, scope: Mapping[str, Any]
+) -> tuple[dict[str, Column], dict[str, Any]]:
+    """The columns that formulas use, and a snapshot of whatever else they take from the caller's `scope`."""
     columns: dict[str, Column] = {}
     captured: dict[str, Any] = {}
-    for expression in formula.responses + formula.factors:
+    for expression in (part for formula in formulas for part in formula.responses + formula.factors):
         for name, roles in expression.names.items():
             if "called" in roles:
                 if name in table.names and len(roles) > 1:
@@ -53,7 +55,7 @@ def gather(formula: ParsedFormula, table: Table, scope: Mapping[str, Any]) -> tu
                     captured[name] = value if callable(value) or inspect.ismodule(value) else copy.deepcopy(value)
             elif expression.is_name or not (name in FUNCTIONS or name in ("int", "float", "str", "bool")):
                 raise table.no_column(name)
-    for name in formula.mentioned:
+    for name in (name for formula in formulas for name in formula.mentioned):
         if name not in columns and name not in table.names:
             raise table.no_column(name)
     return columns, captured

@@ -1,12 +1,13 @@
 """The standardised columns on which a model is fitted, and the way back to the user's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from jaxglm.core.layout import Layout
+from jaxglm.core.likelihood import Objective
 from jaxglm.model import rank
 from jaxglm.runtime.matrix import TiledMatrix, take_rows
 
@@ -15,6 +16,19 @@ _SAMPLE_ROWS = 1024
 _WELL_SEPARATED = {8: 1e-3, 4: 1e-1}
 #: By bytes per value: remainders smaller than this are rounding.
 _RESOLUTION = {8: 1e-12, 4: 3e-7}
+
+
+class ColumnGroup(NamedTuple):
+    """The columns of one formula, which must not repeat each other."""
+
+    columns: np.ndarray
+    constant: bool  # nor a constant
+    mixable: list[np.ndarray]  # sets of columns whose coefficients are tied in the same way
+
+    @property
+    def places(self) -> np.ndarray:
+        """Among [1, columns]."""
+        return np.r_[0, 1 + self.columns][int(not self.constant) :]
 
 
 @dataclass(frozen=True)
@@ -29,7 +43,7 @@ class Basis:
 
     @classmethod
     @np.errstate(all="ignore")  # values that overflow are refused next
-    def of_sample(cls, X: Any, used: np.ndarray, intercept: bool) -> tuple["Basis", np.ndarray]:
+    def of_sample(cls, X: Any, used: np.ndarray, centred: np.ndarray) -> tuple["Basis", np.ndarray]:
         """A centre and a scale that outliers cannot move, from a sample of the rows; and that sample, standardised."""
         size = max(_SAMPLE_ROWS, 4 * X.shape[1])
         rows = np.arange(len(used)) if len(used) <= size else np.linspace(0, len(used) - 1, size).astype(int)
@@ -39,7 +53,7 @@ class Basis:
         sample = take_rows(X, rows).astype(np.float64)
         sample = np.ascontiguousarray(sample[np.isfinite(sample).all(axis=1)].T)
         sample = sample if sample.size else np.zeros((X.shape[1], 1))
-        centre = np.sort(sample)[:, sample.shape[1] // 2] * intercept
+        centre = np.sort(sample)[:, sample.shape[1] // 2] * centred
         distances = np.sort(np.abs(sample - centre[:, None]))
         # The median of the distances that are not zero, which is 1 for any dummy.
         middle = (np.count_nonzero(distances == 0, axis=1) + sample.shape[1] - 1) // 2
@@ -51,33 +65,36 @@ class Basis:
         return cls(centre, scale, np.zeros(len(sample), bool)), (sample - centre[:, None]) / scale[:, None]
 
     def conditioned(
-        self, matrix: TiledMatrix, sample: np.ndarray, used: np.ndarray, intercept: bool
+        self, matrix: TiledMatrix, sample: np.ndarray, used: np.ndarray, groups: Sequence[ColumnGroup]
     ) -> tuple["Basis", TiledMatrix]:
         """Find the aliased columns, and make nearly collinear ones orthogonal. Healthy data only pay for the sample."""
-        first, precision = int(not intercept), matrix.tiling.placement.dtype.itemsize
-
-        if sample_has_full_rank(sample, intercept, precision):
+        size, precision = matrix.n_columns, matrix.tiling.placement.dtype.itemsize
+        doubtful = doubtful_groups(sample, groups, precision)
+        if doubtful and len(used) > sample.shape[1]:
+            gram = rank.unit_row_gram(matrix, used)
+            doubtful = [
+                group for group in doubtful if not _well_separated(gram[group.places][:, group.places], precision)
+            ]
+        if not doubtful:
             return self, matrix
-        if len(used) > sample.shape[1] and _well_separated(rank.unit_row_gram(matrix, used)[first:, first:], precision):
-            return self, matrix
-        blocks = (rank.unit_rows(block[:, used[span]])[:, first:] for span, block in matrix.stretches())
-        triangle = rank.triangle_of(blocks, matrix.n_columns + intercept)
-        uncentred = triangle + np.outer(triangle[:, 0], np.r_[0, self.centre / self.scale][first:])
-        found = rank.find_rank(triangle, np.linalg.norm(uncentred, axis=0), _RESOLUTION[precision])
-        aliased = found.aliased[int(intercept) :]
-        relations = np.vstack([np.zeros((first, aliased.sum())), found.relations]) if aliased.any() else None
-        if _well_separated(found.triangle.T @ found.triangle, precision):
-            return replace(self, aliased=aliased, relations=relations), matrix
-
-        kept, shift, mixing = np.flatnonzero(~aliased), np.zeros(len(aliased)), np.eye(len(aliased))
-        if intercept:
-            shift[kept] = found.triangle[0, 1:] / found.triangle[0, 0]
-        root = found.triangle[int(intercept) :, int(intercept) :] / abs(found.triangle[0, 0])
-        mixing[np.ix_(kept, kept)] = linalg.solve_triangular(root, np.eye(len(kept)))
-        if relations is not None:
-            relations[0] += shift @ relations[1:]
-        mixed = Basis(self.centre + shift * self.scale, self.scale, aliased, mixing, relations)
-        return mixed, matrix.transformed(shift, mixing)
+        whole = rank.triangle_of((rank.unit_rows(block[:, used[span]]) for span, block in matrix.stretches()), size + 1)
+        raw_lengths = np.linalg.norm(whole + np.outer(whole[:, 0], np.r_[0, self.centre / self.scale]), axis=0)
+        aliased, relations = np.zeros(size + 1, bool), np.zeros((size + 1, size + 1))
+        shift, mixing = np.zeros(size), np.eye(size)
+        for group in doubtful:
+            places = group.places
+            found = rank.find_rank(rank.triangle_among(whole, places), raw_lengths[places], _RESOLUTION[precision])
+            aliased[places], relations[np.ix_(places, places[found.aliased])] = found.aliased, found.relations
+            if not _well_separated(found.triangle.T @ found.triangle, precision):
+                for alike in group.mixable:
+                    kept = alike[~aliased[1 + alike]]
+                    shift[kept], mixing[np.ix_(kept, kept)] = _orthogonalising(whole, kept, group.constant)
+        relations = relations[:, aliased]
+        relations[0] += shift @ relations[1:]
+        basis = replace(self, aliased=aliased[1:], relations=relations if aliased.any() else None)
+        if not shift.any() and np.array_equal(mixing, np.eye(size)):
+            return basis, matrix
+        return replace(basis, centre=self.centre + shift * self.scale, mixing=mixing), matrix.transformed(shift, mixing)
 
     def standardise(self, X: np.ndarray) -> np.ndarray:
         """From the user's (rows, columns) to standardised (columns, rows)."""
@@ -95,41 +112,55 @@ class Basis:
         design = np.column_stack([np.ones(len(X)), (np.asarray(X) - self.centre) / self.scale])
         return (np.abs(design @ self.relations) > 1e-5 * (1 + np.abs(design) @ np.abs(self.relations))).any(axis=1)
 
-    def to_user(self, layout: Layout, params: np.ndarray) -> np.ndarray:
-        """Parameters for the user's columns. Further axes carry over."""
+    def to_user(self, objective: Objective, params: np.ndarray) -> np.ndarray:
+        """Coefficients for the user's columns. Further axes carry over."""
+        layout = objective.layout
         if self.mixing is not None:
             intercepts, slopes = layout.split(params)
             params = layout.join(intercepts, np.tensordot(self.mixing, slopes, 1))
-        return layout.unstandardise(params, self.centre, self.scale)
+        return layout.unstandardise(params, self.centre, self.scale, objective.ties)
 
-    def cov_to_user(self, layout: Layout, cov: np.ndarray) -> np.ndarray:
+    def cov_to_user(self, objective: Objective, cov: np.ndarray) -> np.ndarray:
         """Further axes carry over."""
-        cov = self.to_user(layout, self.to_user(layout, cov).swapaxes(0, 1))
+        cov = self.to_user(objective, self.to_user(objective, cov).swapaxes(0, 1))
         return (cov + cov.swapaxes(0, 1)) / 2
 
-    def undetermined(self, layout: Layout, expected: np.ndarray) -> np.ndarray:
-        """The parameters that take part in any relation but those of the columns `expected` to be aliased."""
+    def undetermined(self, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The columns in a relation that was not `expected`; and those of them whose relation has a constant."""
         relations = np.zeros((1 + len(expected), 0)) if self.relations is None else self.relations
         relations = relations[:, ~expected[self.aliased]]
         slopes = np.where(np.abs(relations[1:]) > 1e-7, relations[1:], 0)
         shifts = slopes * (self.centre / self.scale)[:, None]
         constant = np.abs(relations[0] - shifts.sum(axis=0)) > 1e-7 * (1 + np.abs(shifts).sum(axis=0))
-        return layout.per_parameter(constant.any(), slopes.any(axis=1))
+        return slopes.any(axis=1), slopes[:, constant].any(axis=1)
 
-    def from_user(self, layout: Layout, params: np.ndarray) -> np.ndarray:
+    def from_user(self, objective: Objective, params: np.ndarray) -> np.ndarray:
         """The inverse of `to_user`."""
-        intercepts, slopes = layout.split(layout.unstandardise(params, -self.centre / self.scale, 1 / self.scale))
+        layout = objective.layout
+        params = layout.unstandardise(params, -self.centre / self.scale, 1 / self.scale, objective.ties)
+        intercepts, slopes = layout.split(params)
         return layout.join(
             intercepts, slopes if self.mixing is None else np.tensordot(np.linalg.inv(self.mixing), slopes, 1)
         )
 
 
 @np.errstate(all="ignore")
-def sample_has_full_rank(sample: np.ndarray, intercept: bool, precision: int) -> bool:
-    """If so, with room to spare, then so have all the rows. `precision` is in bytes."""
-    rows = rank.unit_rows(sample)[:, int(not intercept) :]
-    return _well_separated(rows.T @ rows, precision)
+def doubtful_groups(sample: np.ndarray, groups: Sequence[ColumnGroup], precision: int) -> list[ColumnGroup]:
+    """The others have full rank in the sample, with room to spare, and so in all the rows. `precision` is in bytes."""
+    rows = rank.unit_rows(sample)
+    gram = rows.T @ rows if groups else rows
+    return [group for group in groups if not _well_separated(gram[group.places][:, group.places], precision)]
+
+
+def _orthogonalising(triangle: np.ndarray, columns: np.ndarray, constant: bool) -> tuple[Any, Any]:
+    """A shift and a mixing of the `columns`, from the triangle of [1, all columns]."""
+    if not len(columns):
+        return 0, 0
+    first = int(constant)
+    triangle = rank.triangle_among(triangle, np.r_[[0] * first, 1 + columns].astype(int))
+    mixing = linalg.solve_triangular(triangle[first:, first:] / abs(triangle[0, 0]), np.eye(len(columns)))
+    return triangle[0, first:] / triangle[0, 0] * constant, mixing
 
 
 def _well_separated(gram: np.ndarray, precision: int) -> bool:
-    return rank.smallest_remainder(gram) > _WELL_SEPARATED[precision]
+    return not len(gram) or rank.smallest_remainder(gram) > _WELL_SEPARATED[precision]

@@ -1,17 +1,20 @@
 """Maximising a `Problem` from the host, and reporting the result on the user's scale."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from jaxglm.core import newton
-from jaxglm.core.layout import Layout
 from jaxglm.core.screen import is_certain
+from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.model.basis import Basis
+from jaxglm.model.first_order import descend, wide_maximum
+from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
 from jaxglm.model.separation import Limit, find_limit
-from jaxglm.model.warm_start import warm_start
+from jaxglm.model.warm_start import rough_information, warm_start
 
 # Healthy fits seldom need more steps than this, so from here it pays to look for separation.
 _STEPS_BEFORE_DOUBT = 14
@@ -23,73 +26,113 @@ _AT_REST = 1e-3
 class Estimate:
     """On standardised columns. With a `limit`, `params` is the finite part, to which its directions are added."""
 
+    problem: Problem  # that has this maximum; with a `limit`, what remains of the original
     params: np.ndarray
-    cov: np.ndarray
-    loglik: float
+    cov: Any  # the inverse of the observed information; None where that was too large to form
+    loglik: float  # minus half the deviance, without any penalty
     steps: int
     limit: Limit | None = None
 
-    def on_user_scale(self, layout: Layout, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients, infinite or NaN where they diverge, and the covariance of the finite part."""
-        coef, cov = basis.to_user(layout, self.params), basis.cov_to_user(layout, self.cov)
+    def coefficients(self, basis: Basis) -> np.ndarray:
+        """On the user's scale, and infinite or NaN where they diverge."""
+        coef = basis.to_user(self.problem, self.params)
         if self.limit is not None:
-            signs = self.limit.signs(basis.to_user(layout, np.eye(len(coef))))
+            signs = self.limit.signs(basis.to_user(self.problem, np.eye(len(coef))))
             coef[signs != 0] = signs[signs != 0] * np.inf
-        return coef, cov
+        return coef
 
 
 @np.errstate(all="ignore")  # rejected trial points may overflow
-def estimate(
-    problem: Problem, start: np.ndarray | None = None, tol: float | None = None, max_iter: int = newton.MAX_ITER
-) -> Estimate:
-    """The maximum, or its limit under separation. Raises `ConvergenceError` rather than return anything else."""
-    by_default = tol is None
-    tol = float(newton.default_tolerance(problem.total_weight, problem.dtype)) if tol is None else tol
+def estimate(problem: Problem, options: Options, start: np.ndarray | None = None, near: bool = False) -> Estimate:
+    """The maximum, or its limit under separation. Raises `ConvergenceError` rather than return anything else.
 
-    def climb(problem: Problem, start: np.ndarray, tol: float, steps: int) -> newton.Maximum:
-        return newton.maximise(problem.derivatives, start, problem.free, tol, steps)
+    A `start` that is `near` comes from a similar fit, and is given up if the likelihood is zero there.
+    """
+    tol, max_iter = options.tol or float(problem.default_tolerance()), options.most_steps()
+    if len(problem.free) > MAX_PARAMETERS:
+        found = problem.unpenalised(wide_maximum(problem, options, start))
+        return Estimate(problem, found.params, None, float(found.loglik), int(found.steps))
+    if options.solver not in (None, "newton"):
+        start, arrived = descend(problem, options, start)
+        if not (arrived or (_may_separate(problem) and find_limit(problem))):
+            raise _not_converged("the solver is still far from the maximum", options.most_steps(True), problem)
+        max_iter, near = newton.MAX_ITER, True
 
-    first_steps = min(max_iter, _STEPS_BEFORE_DOUBT)
-    found = None
-    if start is None and (warm := warm_start(problem, tol)):
-        found = climb(problem, warm[0], warm[1] if by_default else tol, first_steps)
-    if found is None or not np.isfinite(found.loglik):
-        found = climb(problem, problem.start() if start is None else start, tol, first_steps)
+    first_steps = min(max_iter, _STEPS_BEFORE_DOUBT) if _may_separate(problem) else max_iter
+    found = (
+        problem.maximise(start, tol, first_steps)
+        if start is not None
+        else _from_subsample(problem, options, tol, first_steps)
+    )
+    if found is None or (not np.isfinite(found.loglik) and (near or start is None)):
+        found = problem.maximise(problem.start(), tol, first_steps)
     if not np.isfinite(found.loglik):
-        cause = "start, or leave it out; thresholds must increase" if start is not None else "offset and the weights"
-        raise DataError(f"The likelihood is zero or not finite at the starting values. Check the {cause}.")
-    if is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype):
-        return Estimate(found.params, found.cov, float(found.loglik), int(found.steps))
-
+        raise DataError(f"The likelihood is zero or not finite at the starting values. {_start_advice(problem, start)}")
     limit, spent = None, int(found.steps)
-    if settled := find_limit(problem):
-        start = problem.start()
-        limit, problem = settled
-        found = climb(problem, start, tol, max_iter)
-        spent = int(found.steps)
-    while not (found.converged and _is_at_rest(problem, found)):
-        if spent >= max_iter:
-            raise _not_converged(found, tol, max_iter)
-        found = climb(problem, found.params, tol, max_iter - spent)
-        spent += int(found.steps)
-    return Estimate(found.params, found.cov, float(found.loglik), spent, limit)
+    if not is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype):
+        if _may_separate(problem) and (settled := find_limit(problem)):
+            start = problem.start()
+            limit, problem = settled
+            found = problem.maximise(start, tol, max_iter)
+            spent = int(found.steps)
+        while not (found.converged and _is_at_rest(problem, found)):
+            if spent >= max_iter:
+                moving = f"the next step is {found.decrement:.2g} standard errors long, against tol={tol:.2g}"
+                raise _not_converged(
+                    "some predictors are still moving" if found.converged else moving, max_iter, problem
+                )
+            found = problem.maximise(found.params, tol, max_iter - spent)
+            spent += int(found.steps)
+    found = problem.unpenalised(found)
+    return Estimate(problem, found.params, found.cov, float(found.loglik), spent, limit)
+
+
+def _may_separate(problem: Problem) -> bool:
+    return problem.layout.has_limits and not problem.is_penalised
+
+
+def _from_subsample(problem: Problem, options: Options, tol: float, steps: int) -> newton.Maximum | None:
+    if problem.shrinkage is not None:
+        rough = rough_information(problem)
+        return rough and problem.maximise(rough[0], tol, min(steps, 30), rough[1])
+    warm = warm_start(problem, tol)
+    return warm and problem.maximise(warm[0], tol if options.tol or problem.is_penalised else warm[1], steps)
 
 
 def _is_at_rest(problem: Problem, found: newton.Maximum) -> bool:
     """Whether another step would move no row's predictors.
 
-    While a very far outlier is on its way into a tail, its curvature makes every step look short.
+    While a very far outlier is on its way into a tail, its curvature makes every step look short. So does the
+    flatness of a likelihood that rises for ever.
     """
-    layout, step = problem.layout, found.cov @ problem.derivatives(found.params).score
+    layout, again = problem.layout, problem.maximise(found.params, 1e30, 1)
     X = problem.matrix.take(problem.used_rows)
-    eta, change = (layout.split(values)[1].T @ X for values in (found.params, step))
-    return bool((np.abs(change) <= _AT_REST * (1 + np.abs(eta))).all())
+    before, after = (
+        np.concatenate([intercepts, (slopes.T @ X).ravel()])
+        for intercepts, slopes in (layout.split(problem.untied(point.params)) for point in (found, again))
+    )
+    if not (layout.has_limits or problem.shrinkage is not None):
+        # Nothing else rules out a direction in which the information is only rounding.
+        inflation = np.diag(again.cov) * np.diag(problem.penalised(found.params).information)
+        if not inflation.max() * np.finfo(problem.dtype).eps < 1e-4:
+            return False
+    return bool(again.converged and (np.abs(after - before) <= _AT_REST * (problem.unit + np.abs(before))).all())
 
 
-def _not_converged(found: newton.Maximum, tol: float, max_iter: int) -> ConvergenceError:
-    state = f"the next step is {found.decrement:.2g} standard errors long, against tol={tol:.2g}"
+def _start_advice(problem: Problem, start: np.ndarray | None) -> str:
+    if start is not None:
+        return "Check the start, or leave it out; thresholds must increase."
+    own = "Check that every response is allowed, or pass a start. " * problem.layout.family.numeric
+    return f"{own}Check the offset and the weights."
+
+
+def _not_converged(state: str, max_iter: int, problem: Problem) -> ConvergenceError:
+    diverging = (
+        "This kind of model may have no finite maximum, as when some rows are predicted perfectly: simplify it, "
+        "centre the columns of a scale, or add a penalty. "
+    )
     return ConvergenceError(
-        f"The fit did not converge within max_iter={max_iter} steps: "
-        f"{'a far outlier among the predictors is still moving' if found.converged else state}. "
-        "Look for extreme values, raise max_iter, try another start, or loosen tol."
+        f"The fit did not converge within max_iter={max_iter} steps: {state}. "
+        f"{diverging * (not problem.layout.has_limits)}Look for a far outlier, raise max_iter, try another start, "
+        "or loosen tol."
     )

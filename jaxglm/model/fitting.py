@@ -5,8 +5,9 @@ from typing import Any, Unpack
 import numpy as np
 from formulaic.utils.context import capture_context
 
-from jaxglm.core.families import Family, as_family
-from jaxglm.design.design import Design, from_arrays, from_formula
+from jaxglm.core.families import Family
+from jaxglm.design.design import Design
+from jaxglm.design.reading import from_arrays, from_formula
 from jaxglm.design.response import Outcome
 from jaxglm.design.table import Table
 from jaxglm.errors import listing, warn
@@ -28,12 +29,22 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
 
     Keyword Args:
         weights: Frequency weights, as a column name or values.
+        sampling_weights: Survey weights. The covariance is then the sandwich.
         offset: Added to x'b, as a column name or values.
         levels: The response's levels, lowest first. For `Bernoulli`, the event is the second.
         reference: The reference level of `Categorical`; by default the first.
+        nonparallel: For an ordinal family, the terms with a slope at each split: `True` for all, or a list.
+            `{term: scores}` gives the slope `b + trend * score` at each split.
+        thresholds: `"flexible"` (the default), `"equidistant"` or `"symmetric"`.
+        scale: For an ordinal family, a formula such as `"~ group"` for the log of the latent scale.
+        formulas: For a `Custom` family, a right side for each predictor after the first, by name.
+        penalty: `Firth()` or `ElasticNet(alpha, l1_ratio)`.
+        cov: `"observed"` (the default), `"expected"` or `"sandwich"`.
+        cluster: A column name or values, for the clustered sandwich.
+        solver: `"newton"`, `"lbfgs"` or an Optax optimiser. The default is Newton up to 5,000 parameters.
         missing: `"drop"` (the default) or `"raise"`.
         start: Starting coefficients, in order or by name.
-        max_iter: The most Newton steps.
+        max_iter: The most steps.
         tol: Stop after a step of at most this many standard errors.
         dtype: `"float64"` (the default) or `"float32"`.
         devices: `"cpu"`, `"gpu"`, or JAX devices; by default JAX's default device.
@@ -46,11 +57,8 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
     >>> jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative").coef.round(4).to_dict()
     {'Well|Mild': -0.2819, 'Mild|Moderate': 1.2128, 'Moderate|Impaired': 2.2094, 'ses': -1.1112, 'life': 0.3189}
     """
-    family = as_family(family)
-    chosen = Options.read(options, family)
-    return _fitted(
-        *from_formula(formula, Table(data), capture_context(1) or {}, family, chosen.for_rows), family, chosen
-    )
+    chosen = Options.read(family, options)
+    return fitted(*from_formula(formula, Table(data), capture_context(1) or {}, chosen.request), chosen)
 
 
 def fit_arrays(X: Any, y: Any, family: str | Family, *, intercept: bool = True, **options: Unpack[FitKeywords]) -> Fit:
@@ -63,22 +71,31 @@ def fit_arrays(X: Any, y: Any, family: str | Family, *, intercept: bool = True, 
         family: A family, or its name.
         intercept: Whether to fit one. The ordinal families always have thresholds.
     """
-    family = as_family(family)
-    chosen = Options.read(options, family)
-    return _fitted(*from_arrays(X, y, intercept, family, chosen.for_rows), family, chosen)
+    chosen = Options.read(family, options)
+    return fitted(*from_arrays(X, y, intercept, chosen.request), chosen)
 
 
 @serial_blas
-def _fitted(design: Design, outcome: Outcome, X: Any, family: Family, options: Options) -> Fit:
-    model = Model.prepare(design, outcome, X, family, options)
+def fitted(design: Design, outcome: Outcome, X: Any, options: Options) -> Fit:
+    model = Model.prepare(design, outcome, X, options)
     model.warn_of_data()
-    result = Fit(model, estimate(model.problem, model.starting_point(options), options.tol, options.max_iter))
-    if result.status == "separation":
-        diverging = [name for name in result.coef.index[~np.isfinite(result.coef)] if name not in model.aliased]
+    result = Fit(model, estimate(model.problem, options, model.starting_point(options)))
+    warn_of_status(result)
+    return result
+
+
+def warn_of_status(fit: Fit) -> None:
+    if fit._estimate.limit is not None:
+        diverging = [name for name in fit.coef.index[~np.isfinite(fit.coef)] if name not in fit.aliased]
+        penalty = "an ElasticNet" if fit._model.layout.may_cross else "Firth()"
         warn(
             f"Separation: the likelihood has no maximum in {listing(diverging)}, because some rows can be predicted "
             "perfectly. They are reported as infinite, or NaN where even the sign is open; everything else takes its "
-            "limit. Merge sparse levels or drop those terms. A Firth() penalty would give finite estimates, "
-            "but this version does not have it."
+            f"limit. Merge sparse levels, drop those terms, or use {penalty} penalty for finite estimates."
         )
-    return result
+    if fit._n_crossing:
+        warn(
+            f"Crossing: in {fit._n_crossing:,} of the fitted rows the cumulative curves cross, so the model gives "
+            "some level a negative probability, and predictions there are NaN. Make fewer terms nonparallel, use "
+            "scale, or use AdjacentCategory or ContinuationRatio, which cannot cross."
+        )

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxglm.core.derivatives import values_per_row
-from jaxglm.core.layout import Layout
 from jaxglm.design.design import Design
 from jaxglm.design.limits import check_magnitudes
 from jaxglm.design.rows import missing_error
 from jaxglm.errors import DataError, listing, warn
-from jaxglm.model.basis import Basis, sample_has_full_rank
+from jaxglm.model.basis import Basis, doubtful_groups
 from jaxglm.model.options import Options
+from jaxglm.model.structure import centred_columns, column_groups, layout_of
 from jaxglm.runtime.matrix import TiledMatrix, take_rows
 from jaxglm.runtime.placement import Placement
 from jaxglm.runtime.tiles import Tiling
@@ -29,8 +29,9 @@ class Loaded:
     unmixed: tuple[Basis, TiledMatrix]
 
     @classmethod
-    def of(cls, design: Design, X: Any, layout: Layout, options: Options) -> "Loaded":
-        """`layout` only sizes the tiles, so its number of levels may be a guess."""
+    def of(cls, design: Design, X: Any, n_levels: int, options: Options) -> "Loaded":
+        """`n_levels` only sizes the tiles, so it may be a guess."""
+        layout = layout_of(design, max(n_levels, 2), options)
         placement = Placement.choose(options.dtype, options.devices, near=X)
         basis, sample = _sampled(design, X)
         tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement)
@@ -41,9 +42,8 @@ class Loaded:
             raise DataError(
                 f"No row is complete. Values are missing in {listing(np.array(design.columns)[gaps].tolist())}."
             )
-        return cls(
-            design, *basis.conditioned(matrix, sample, design.selection.used(), design.intercept), (basis, matrix)
-        )
+        conditioned = basis.conditioned(matrix, sample, design.selection.used(), column_groups(design, options))
+        return cls(design, *conditioned, (basis, matrix))
 
     def user_rows(self, rows: np.ndarray) -> np.ndarray:
         """The given rows of the matrix, in ascending order, on the user's scale."""
@@ -59,18 +59,18 @@ class Loaded:
                 yield rows, basis.unscaled(block)[rows - span.start]
 
 
-def basis_of(design: Design, X: np.ndarray, layout: Layout, options: Options) -> Basis:
+def basis_of(design: Design, X: np.ndarray, options: Options) -> Basis:
     """The basis of a matrix without missing values. It is only loaded if a sample leaves its rank in doubt."""
     basis, sample = _sampled(design, X)
-    if sample_has_full_rank(sample, design.intercept, np.dtype(np.float64).itemsize):
+    if not doubtful_groups(sample, column_groups(design, options), np.dtype(np.float64).itemsize):
         return basis
-    return Loaded.of(design, X, layout, options).basis
+    return Loaded.of(design, X, 2, options).basis
 
 
 def _sampled(design: Design, X: Any) -> tuple[Basis, np.ndarray]:
     if not design.columns and not design.intercept:
         raise DataError("The model has neither an intercept nor a term, so there is nothing to estimate.")
-    basis, sample = Basis.of_sample(X, design.selection.used(), design.intercept)
+    basis, sample = Basis.of_sample(X, design.selection.used(), centred_columns(design))
     check_magnitudes(design.columns, basis.centre, basis.scale)
     return basis, sample
 
@@ -88,7 +88,7 @@ def warn_of_weights(design: Design) -> None:
     if design.selection.has_fractional_weights():
         warn(
             "Some weights or counts are fractional. They are read as frequencies, so standard errors treat their "
-            "sum as the sample size. Survey weights need sampling_weights, which this version does not have."
+            "sum as the sample size. Survey weights need sampling_weights."
         )
 
 

@@ -11,15 +11,17 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxglm.core.families.base import against_neighbours
 from jaxglm.core.layout import Layout
+from jaxglm.core.likelihood import Objective
 
 _BLOCK_VALUES = 2**22
 
 
-def functionals(layout: Layout, loadings: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """For each row, the vector whose product with the parameters is `loadings` (splits, rows) times its z."""
-    by_slope = loadings if layout.family.slopes_per_level else loadings.sum(axis=0, keepdims=True)
-    return layout.join(loadings, layout.family.slope_sign * X[:, None] * by_slope).T
+def functionals(objective: Objective, loadings: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """For each row, the vector whose product with the coefficients is `loadings` (splits, rows) times its z."""
+    untied = objective.layout.carry(loadings, X).T
+    return untied if objective.ties is None else untied @ objective.ties.matrix
 
 
 def score_matrix(layout: Layout) -> np.ndarray:
@@ -27,26 +29,29 @@ def score_matrix(layout: Layout) -> np.ndarray:
     return layout.family.level_scores(np.eye(layout.n_intercepts))
 
 
+def is_single_peaked(layout: Layout) -> bool:
+    """With ordered levels and parallel slopes, beating the neighbours implies beating the rest."""
+    return layout.family.ordinal and not layout.per_split
+
+
 @dataclass(frozen=True)
 class Margins:
-    """Margins have shape (rivals, rows). They are scaled so that no outlier dominates."""
+    """Margins have shape (contests, rows). They are scaled so that no outlier dominates."""
 
-    layout: Layout
+    objective: Objective
     X: np.ndarray  # (columns, rows)
     y: np.ndarray
 
     @cached_property
-    def rivals(self) -> np.ndarray:
-        """With ordered levels, beating the neighbours implies beating the rest."""
-        n_levels = self.layout.n_levels
-        if self.layout.family.ordinal:
-            return np.clip(self.y + np.array([[-1], [1]]), 0, n_levels - 1)
-        return (self.y + np.arange(1, n_levels)[:, None]) % n_levels
+    def contests(self) -> tuple[np.ndarray, np.ndarray]:
+        layout = self.objective.layout
+        contests = against_neighbours if is_single_peaked(layout) else layout.family.contests
+        return contests(self.y, layout.n_intercepts + 1)
 
     @cached_property
     def real(self) -> np.ndarray:
-        """False for the missing neighbour of an end level."""
-        return self.rivals != self.y
+        """False where a level meets itself."""
+        return np.not_equal(*self.contests)
 
     @cached_property
     def _lengths(self) -> np.ndarray:
@@ -54,32 +59,32 @@ class Margins:
 
     @cached_property
     def _scores(self) -> np.ndarray:
-        return score_matrix(self.layout)
+        return score_matrix(self.objective.layout)
 
-    def leads(self, direction: np.ndarray) -> np.ndarray:
-        """By how much the observed level's score exceeds that of every level, as (levels, rows)."""
-        intercepts, slopes = self.layout.split(direction)
-        scores = self.layout.family.level_scores(self.layout.all_predictors(intercepts, slopes.T @ self.X))
-        return (np.take_along_axis(scores, self.y[None], axis=0) - scores) / self._lengths
-
-    def along(self, direction: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(self.leads(direction), self.rivals, axis=0)
+    def along(self, direction: np.ndarray, contests: tuple[np.ndarray, np.ndarray] | None = None) -> np.ndarray:
+        layout = self.objective.layout
+        intercepts, slopes = layout.split(self.objective.untied(direction))
+        scores = layout.family.level_scores(layout.all_predictors(intercepts, slopes.T @ self.X))
+        winning, losing = (np.take_along_axis(scores, side, axis=0) for side in contests or self.contests)
+        return (winning - losing) / self._lengths
 
     def normals(self, flat_positions: np.ndarray) -> np.ndarray:
         """The gradient of each of these margins in the direction."""
-        rows = flat_positions % len(self.y)
-        loadings = self._scores[self.y[rows]] - self._scores[self.rivals.flat[flat_positions]]
-        return functionals(self.layout, loadings.T / self._lengths[rows], self.X[:, rows])
+        contest, rows = np.divmod(flat_positions, len(self.y))
+        winning, losing = (self._scores[side[contest, rows]] for side in self.contests)
+        return functionals(self.objective, (winning - losing).T / self._lengths[rows], self.X[:, rows])
 
     def normal_blocks(self, among: np.ndarray) -> Iterator[np.ndarray]:
-        positions, size = np.flatnonzero(among), self.layout.n_params(len(self.X))
+        positions, size = np.flatnonzero(among), len(self.objective.free)
         step = max(_BLOCK_VALUES // size, 2 * size)
         return (self.normals(positions[start : start + step]) for start in range(0, len(positions), step))
 
     def summed_normal(self, among: np.ndarray) -> np.ndarray:
-        by_level = np.zeros((self.layout.n_levels, len(self.y)))
-        np.put_along_axis(by_level, self.rivals, -1.0 * among, axis=0)
-        np.put_along_axis(by_level, self.y[None], among.sum(axis=0)[None], axis=0)
+        layout, rows = self.objective.layout, np.arange(len(self.y))
+        by_level = np.zeros((len(self._scores), len(rows)))
+        for winners, losers, counted in zip(*self.contests, among, strict=True):
+            by_level[winners, rows] += counted
+            by_level[losers, rows] -= counted
         loadings = self._scores.T @ (by_level / self._lengths)
-        by_slope = loadings if self.layout.family.slopes_per_level else loadings.sum(axis=0, keepdims=True)
-        return self.layout.join(loadings.sum(axis=1), self.layout.family.slope_sign * (self.X @ by_slope.T))
+        by_slope = layout.family.slope_sign * (self.X @ layout.fold(loadings).T)
+        return self.objective.tied(layout.join(loadings.sum(axis=1), by_slope))

@@ -1,42 +1,53 @@
 """A loaded design, a response and a family, ready to fit."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from jaxglm.core.families import Family
 from jaxglm.core.layout import Layout
+from jaxglm.core.penalties import ElasticNet
 from jaxglm.design.design import Design
-from jaxglm.design.response import Outcome, Response
-from jaxglm.errors import DataError, listing
+from jaxglm.design.response import Outcome, Response, TooFewLevels
+from jaxglm.errors import listing, warn
 from jaxglm.model.basis import Basis
 from jaxglm.model.loaded import Loaded, warn_of_design
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
+from jaxglm.model.structure import Structure, for_levels_of
 
 
 @dataclass(frozen=True)
 class Model:
     loaded: Loaded
     response: Response
+    structure: Structure
     problem: Problem
+    options: Options  # those that are left once the rows and levels are settled
     #: In a member of a batch: the parameters whose meaning in the shared design its rows do not determine.
     withheld: np.ndarray | None = None
 
     @classmethod
-    def prepare(cls, design: Design, outcome: Outcome, X: Any, family: Family, options: Options) -> "Model":
-        loaded = Loaded.of(design, X, Layout(family, max(len(outcome.labels_with_rows()), 2)), options)
+    def prepare(cls, design: Design, outcome: Outcome, X: Any, options: Options) -> "Model":
+        loaded = Loaded.of(design, X, len(outcome.labels_with_rows()), options)
         design = loaded.design
-        response = outcome.settle(design.selection.used(), family, options.levels, options.reference)
-        layout = Layout(family, len(response.levels))
-        free = layout.per_parameter(design.intercept, ~loaded.basis.aliased)
-        problem = Problem(layout, loaded.matrix, response.y, design.row_weights(), design.row_offsets(), free)
-        model = cls(loaded, response, problem)
-        check_names(model.names)
-        return model
+        response = outcome.settle(design.selection.used(), options.needs, options.levels, options.reference)
+        options = replace(for_levels_of(response, options).for_members, devices=loaded.matrix.tiling.placement.devices)
+        structure = Structure.of(design, response.model_levels, options)
+        problem = Problem(
+            **vars(structure.objective(loaded.basis.aliased, loaded.basis.scale)),
+            matrix=loaded.matrix,
+            y=response.y,
+            weights=design.row_weights(),
+            offset=design.row_offsets(),
+            sampling=design.row_sampling(),
+            clusters=design.row_clusters(),
+        )
+        if problem.clusters is not None and problem.n_clusters < 2:
+            raise TooFewLevels("cluster has the same value in every row used. It needs at least two clusters.")
+        return cls(loaded, response, structure, problem, options)
 
     @property
     def design(self) -> Design:
@@ -51,40 +62,52 @@ class Model:
         return self.problem.layout
 
     @property
-    def reported(self) -> slice:
-        return reported_part(self.layout, self.design)
+    def reported(self) -> np.ndarray:
+        return self.structure.reported
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
-        return coefficient_names(self.layout.family, self.response.model_levels, self.design)
+        return self.structure.names
 
     @cached_property
     def aliased(self) -> list[str]:
         return [name for name, free in zip(self.names, self.problem.free[self.reported], strict=True) if not free]
 
+    @cached_property
+    def frequencies(self) -> np.ndarray:
+        """Of the rows used."""
+        return self.design.selection.frequencies()[self.problem.used_rows]
+
+    @property
+    def nobs(self) -> np.float64:
+        return self.problem.total_weight if self.problem.sampling is None else self.frequencies.sum()
+
+    def params_of(self, coef: np.ndarray) -> np.ndarray:
+        """The standardised parameters of coefficients as they are reported. Further axes carry over."""
+        params = np.zeros((len(self.problem.free), *coef.shape[1:]))
+        params[self.reported] = coef
+        params[~self.problem.free] = 0
+        return self.basis.from_user(self.problem, params)
+
     def starting_point(self, options: Options) -> np.ndarray | None:
         values = options.starting_values(self.names, self.problem.free[self.reported])
-        if values is None:
-            return None
-        params = np.zeros(len(self.problem.free))
-        params[self.reported] = values
-        return self.basis.from_user(self.layout, params)
+        return None if values is None else self.params_of(values)
 
     def warn_of_data(self) -> None:
-        self.response.warn_of_empty_levels()
+        warn_of_response(self.response, self.options)
         warn_of_design(self.design, self.basis)
 
 
-def check_names(names: list[str]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(f"Several coefficients would be named {listing(repeated)}. Rename the column or the level.")
+def warn_of_response(response: Response, options: Options) -> None:
+    response.warn_of_empty_levels()
+    warn_of_fractional_counts([response], options)
 
 
-def reported_part(layout: Layout, design: Design) -> slice:
-    """The parameters that the user sees."""
-    return slice(0 if design.intercept else layout.n_intercepts, None)
-
-
-def coefficient_names(family: Family, model_levels: list[str], design: Design) -> list[str]:
-    layout = Layout(family, len(model_levels))
-    return layout.names(model_levels, design.columns)[reported_part(layout, design)]
+def warn_of_fractional_counts(responses: Iterable[Response], options: Options) -> None:
+    if not options.family.counts_events or options.is_robust or isinstance(options.penalty, ElasticNet):
+        return
+    if names := [response.name for response in responses if (response.y != np.rint(response.y)).any()]:
+        warn(
+            f"{listing(names)} is not always a whole number. The estimates hold, but the standard errors assume "
+            "counts. For a rate, fit the count with the log of the exposure as offset; otherwise use cov='sandwich'."
+        )

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxglm.core.layout import Layout
+from jaxglm.core.derivatives import crossing_rows
+from jaxglm.core.layout import Layout, crosses
 from jaxglm.errors import DataError
 from jaxglm.model import margins
 from jaxglm.model.estimate import Estimate
@@ -16,6 +17,7 @@ from jaxglm.runtime.placement import Placement, compiled
 from jaxglm.runtime.tiles import map_rows
 
 _BLOCK_VALUES = 2**22
+_HUGE = 1e100
 
 
 def link(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) -> np.ndarray:
@@ -28,31 +30,54 @@ def link(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) ->
     return np.where(signs == 0, z, np.where(signs == 0, 1, signs) * np.inf)
 
 
-def probabilities(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) -> np.ndarray:
-    z = _finite_part(model, estimate, X, offset)
+def fitted(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) -> np.ndarray:
+    """The probabilities, or a numeric response's mean."""
+    layout, placement = model.layout, model.problem.placement
     if estimate.limit is None:
-        return probabilities_at(model.layout, z, model.problem.placement)
+        return fitted_at(layout, _finite_part(model, estimate, X, offset), placement)
+    if layout.family.splits_stand_alone and not margins.is_single_peaked(layout):
+        z = link(model, estimate, X, offset)
+        # Two infinite ends leave a level between them undefined, where two huge ones leave it empty.
+        return fitted_at(layout, z if layout.family.numeric else z.clip(-_HUGE, _HUGE), placement)
+    z = _finite_part(model, estimate, X, offset)
     possible, undecided = _survivors(model, estimate.limit, X, np.isfinite(z[0]))
-    return np.where(undecided, np.nan, probabilities_at(model.layout, z, model.problem.placement, possible))
+    return np.where(undecided, np.nan, fitted_at(layout, z, placement, possible))
 
 
-def probabilities_at(layout: Layout, z: np.ndarray, placement: Placement, possible: Any = None) -> np.ndarray:
-    probs = map_rows(
-        compiled(Layout.probs, layout), 4 * layout.n_levels * layout.predictors_per_row, placement, z, possible
-    )
-    probs[:, np.isnan(z[0])] = np.nan
-    return probs
+def fitted_at(layout: Layout, z: np.ndarray, placement: Placement, possible: Any = None) -> np.ndarray:
+    values_per_row = 4 * (layout.n_intercepts + 1) * layout.predictors_per_row
+    values = map_rows(compiled(Layout.fitted, layout), values_per_row, placement, z, possible)
+    values[:, np.isnan(z).all(axis=0)] = np.nan
+    return values
+
+
+def fitted_rows(model: Model) -> tuple[np.ndarray, np.ndarray | None]:
+    """The matrix and the offset of the rows used."""
+    rows, offset = model.problem.used_rows, model.problem.offset
+    return model.loaded.user_rows(rows), None if offset is None else offset[rows]
+
+
+def count_crossing(model: Model, estimate: Estimate) -> int:
+    if estimate.limit is None:
+        return int(model.problem.total(crossing_rows, estimate.params))
+    return int(crosses(link(model, estimate, *fitted_rows(model))).sum())
+
+
+def refuse_infinite(columns: list[str], X: np.ndarray) -> None:
+    if (infinite := np.isinf(X).any(axis=0)).any():
+        raise DataError(f"{columns[infinite.argmax()]!r} holds an infinite value. Make it NaN or finite.")
 
 
 def _finite_part(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) -> np.ndarray:
     """z at every split, which is NaN in rows with a missing value."""
-    intercepts, slopes = model.layout.split(model.basis.to_user(model.layout, estimate.params))
+    layout, problem = model.layout, model.problem
+    intercepts, slopes = layout.split(problem.untied(model.basis.to_user(problem, estimate.params)))
     eta = times_matrix(slopes.T, X)
-    suspect = np.flatnonzero(~np.isfinite(eta).all(axis=0))
-    if len(suspect) and (infinite := np.isinf(take_rows(X, suspect)).any(axis=0)).any():
-        raise DataError(f"{model.design.columns[infinite.argmax()]!r} holds an infinite value. Make it NaN or finite.")
-    eta[:, suspect] = np.nan
-    return model.layout.all_predictors(intercepts, eta if offset is None else eta + offset)
+    if len(suspect := np.flatnonzero(~np.isfinite(eta).all(axis=0))):
+        refuse_infinite(model.design.columns, take_rows(X, suspect))
+        eta[:, suspect] = np.nan
+    with np.errstate(over="ignore", invalid="ignore"):
+        return layout.link(intercepts, layout.with_offset(eta, offset))
 
 
 def _find_signs(
@@ -63,12 +88,12 @@ def _find_signs(
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
         block, loadings = model.basis.standardise(take_rows(X, part)), np.outer(loading, np.ones(len(part)))
-        signs[part] = limit.signs(margins.functionals(model.layout, loadings, block), thorough)
+        signs[part] = limit.signs(margins.functionals(model.problem, loadings, block), thorough)
 
 
 def _survivors(model: Model, limit: Limit, X: Any, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The levels that no other outscores in the limit, and those of them whose probability has no single limit."""
-    levels, ordinal = range(model.layout.n_levels), model.layout.family.ordinal
+    levels, ordinal = range(model.layout.n_levels), margins.is_single_peaked(model.layout)
     pairs = list(itertools.pairwise(levels) if ordinal else itertools.combinations(levels, 2))
     scores = margins.score_matrix(model.layout)
     signs, possible = np.full((len(pairs), len(known)), np.nan), np.ones((len(levels), len(known)), bool)

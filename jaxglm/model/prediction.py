@@ -8,7 +8,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from jaxglm.core.families import Family
+from jaxglm.core.families import Custom, Family
+from jaxglm.core.layout import Layout
 from jaxglm.design.arrays import Matrix
 from jaxglm.design.column import Column
 from jaxglm.design.design import Design
@@ -58,7 +59,7 @@ class Query:
             raise DataError("The model's offset was given as values. Pass those of the new rows as offset=.")
         if design.inputs is None:
             matrix = Matrix.read("X", data)
-            X = matrix.like(len(design.columns), design.labels)
+            X = design.extended(matrix.like(len(design.terms), design.labels))
             table, pieces = matrix.rows, iter([(slice(None), X)] * bool(len(X)))
         else:
             table = Table(data)
@@ -83,18 +84,30 @@ def predict(model: Model, estimate: Estimate, data: Any, kind: Kind, offset: Any
     def compute(_: Positions, X: Any, offsets: np.ndarray | None) -> np.ndarray:
         return where_identified(model.basis, X, values_of(model, estimate, kind, X, offsets))
 
-    values = query.evaluate(model.layout.n_levels - (kind == "link"), compute)
+    values = query.evaluate(n_values(model.layout, kind), compute)
     return labelled(model.layout.family, model.response, kind, values, query.table.index)
 
 
 def check_kind(family: Family, kind: str) -> None:
     check_choice("kind", kind, get_args(Kind))
+    if family.numeric and kind not in ("response", "link"):
+        raise DataError(f"kind={kind!r} needs levels, which the {family.title} family does not have.")
     if kind == "cumulative" and family.slopes_per_level:
         raise DataError(f"kind='cumulative' needs ordered levels, which the {family.title} family does not have.")
 
 
+def n_values(layout: Layout, kind: Kind) -> int:
+    return layout.n_intercepts if kind == "link" else max(layout.n_levels, 1)
+
+
+def is_one_column(family: Family, kind: Kind) -> bool:
+    if kind == "link":
+        return family.fixed_levels == 2 or (family.numeric and not family.other_predictors)
+    return kind == "class" or (kind == "response" and (family.fixed_levels == 2 or family.numeric))
+
+
 def values_of(model: Model, estimate: Estimate, kind: Kind, X: Any, offsets: np.ndarray | None) -> np.ndarray:
-    return (predicted.link if kind == "link" else predicted.probabilities)(model, estimate, X, offsets)
+    return (predicted.link if kind == "link" else predicted.fitted)(model, estimate, X, offsets)
 
 
 def where_identified(basis: Basis, X: Any, values: np.ndarray) -> np.ndarray:
@@ -106,8 +119,10 @@ def where_identified(basis: Basis, X: Any, values: np.ndarray) -> np.ndarray:
 
 def labelled(family: Family, response: Response, kind: Kind, values: np.ndarray, index: pd.Index) -> Any:
     """From the link or the probabilities, in the model's order of levels, to what the user asked for."""
-    if family.fixed_levels == 2 and kind in ("link", "response"):
+    if kind != "class" and is_one_column(family, kind):
         return pd.Series(values[-1], index, name=response.name, copy=False)
+    if isinstance(family, Custom):
+        return pd.DataFrame(values.T, index, pd.Index(family.names), copy=False)
     if kind == "link":
         others = [response.levels[position] for position in response.model_order[1:]]
         columns = family.intercept_names(response.model_levels) if family.ordinal else others
@@ -124,7 +139,7 @@ def labelled(family: Family, response: Response, kind: Kind, values: np.ndarray,
 
 
 def _fitted_pieces(design: Design, stretches: Iterable[tuple[Positions, Any]]) -> Iterator[tuple[Positions, Any]]:
-    positions = design.selection.of_design(np.arange(len(design.table.index)))
+    positions = design.table_rows()
     yield from ((positions[rows], X) for rows, X in stretches)
     # Rows of weight zero, or without a response, were never encoded. They may hold what the model cannot code.
     others = np.ones(len(design.table.index), bool)
@@ -136,7 +151,7 @@ def _fitted_pieces(design: Design, stretches: Iterable[tuple[Positions, Any]]) -
 
 def _encoded(design: Design, columns: Mapping[str, Column], wanted: np.ndarray) -> Iterator[tuple[Positions, Any]]:
     complete = np.logical_and.reduce([wanted, *(~column.missing for column in columns.values())])
-    if design.encoder is not None and complete.any():
+    if design.encoders and complete.any():
         rows = None if complete.all() else np.flatnonzero(complete)
-        X = design.encoder.encode({name: column.take(rows) for name, column in columns.items()}, complete.sum())
+        X = design.encode({name: column.take(rows) for name, column in columns.items()}, complete.sum())
         yield slice(None) if rows is None else rows, X

@@ -1,34 +1,44 @@
 """A likelihood to maximise: a layout, and rows on a device."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core.layout import Layout, Rows
+from jaxglm.core.likelihood import Likelihood
 from jaxglm.core.solver import sum_over_tiles
 from jaxglm.runtime.matrix import TiledMatrix
 from jaxglm.runtime.placement import Placement, compiled
+from jaxglm.runtime.threads import parallel_map
 
 
-def _block_sum(function: Callable[..., Any], layout: Layout, block: Rows, count: int, params: Any) -> Any:
-    return sum_over_tiles(partial(function, layout), block, count, params)
+def _block_sum(function: Callable[..., Any], layout: Layout, block: Rows, count: int, *arguments: Any) -> Any:
+    return sum_over_tiles(partial(function, layout), block, count, *arguments)
 
 
-@dataclass(frozen=True)
-class Problem:
+def _tile_scores(layout: Layout, block: Rows, tile: int, params: Any) -> Any:
+    return exact.row_scores(layout, params, jax.tree.map(lambda part: part[tile], block))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(Likelihood):
     """Parameters refer to standardised columns. A row that is not used has weight zero."""
 
-    layout: Layout
     matrix: TiledMatrix
     y: np.ndarray
     weights: np.ndarray | None  # None when all are 1
     offset: np.ndarray | None
-    free: np.ndarray  # the parameters to estimate
-    possible: np.ndarray | None = None  # see `Rows`
+    # See `Rows` for these.
+    possible: np.ndarray | None = None
+    sampling: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    #: Shared by variants of a problem on the same rows, so that those are put on the device once.
+    _placed: dict[str, Any] = field(default_factory=dict)
 
     @property
     def placement(self) -> Placement:
@@ -42,48 +52,87 @@ class Problem:
     def used_rows(self) -> np.ndarray:
         return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
 
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """The total weight of each level."""
-        return np.bincount(self.y, self.weights, self.layout.n_levels).astype(np.float64)
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
     @property
-    def total_weight(self) -> np.float64:
-        return self.counts.sum()
+    def counts(self) -> np.ndarray:
+        if "counts" not in self._placed:
+            numeric, n_levels = self.layout.family.numeric, self.layout.n_levels
+            counts = self.row_weights.sum()[None] if numeric else np.bincount(self.y, self.weights, n_levels)
+            self._placed["counts"] = counts.astype(np.float64)
+        return self._placed["counts"]
 
     def weights_at(self, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows)) if self.weights is None else self.weights[rows]
 
-    def start(self) -> np.ndarray:
-        mean_offset = 0 if self.offset is None else np.average(self.offset, weights=self.weights)
-        return np.where(self.free, self.layout.start(self.counts, mean_offset, self.matrix.n_columns), 0)
+    def pinning(self, pinned: np.ndarray) -> "Problem":
+        """With these parameters held at their starting values."""
+        return replace(self, free=self.free & ~pinned)
 
-    def derivatives(self, params: np.ndarray) -> exact.Derivatives:
-        size = len(params)
-        loglik, score, information = self._sum(exact.derivatives, params)
-        return exact.Derivatives(loglik, score[:size], information[:size, :size])
-
-    def score(self, params: np.ndarray) -> np.ndarray:
-        return self._sum(exact.score, params)[: len(params)]
+    def with_rows(self, **fields: Any) -> "Problem":
+        return replace(self, **fields, _placed={})
 
     def on_rows(self, rows: np.ndarray, weights: np.ndarray) -> "Problem":
         offset = None if self.offset is None else self.offset[rows]
-        return replace(self, matrix=self.matrix.select(rows), y=self.y[rows], weights=weights, offset=offset)
+        matrix = self.matrix.select(rows)
+        return self.with_rows(
+            matrix=matrix, y=self.y[rows], weights=weights, offset=offset, sampling=None, clusters=None
+        )
 
-    def _sum(self, function: Callable[..., Any], params: np.ndarray) -> Any:
-        padded = np.zeros(self.layout.n_params(self.matrix.tiling.width), self.dtype)
-        padded[: len(params)] = params
-        return self.matrix.tiling.sum(compiled(_block_sum, function, self.layout), self._blocks, padded)
+    def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        kernel = compiled(_block_sum, function, self.layout)
+        found = self.matrix.tiling.sum(kernel, self.blocks, *map(self.padded, arguments))
+        return jax.tree.map(lambda part: part[(slice(len(self.free)),) * part.ndim], found)
+
+    def row_scores(self, params: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Stretches of rows with their weighted scores, as (rows, the layout's parameters)."""
+        tiling, blocks, padded = self.matrix.tiling, self.blocks, self.padded(self.untied(params))
+
+        def of_tile(place: tuple[int, int, int]) -> tuple[slice, np.ndarray]:
+            turn, position, tile = place
+            span = slice(tile * tiling.length, min((tile + 1) * tiling.length, tiling.n_rows))
+            scores = np.asarray(compiled(_tile_scores, self.layout)(blocks[turn], position, padded), np.float64)
+            return span, scores[: len(self.free), : span.stop - span.start].T
+
+        places = [(turn, *place) for turn, tiles in enumerate(tiling.blocks) for place in enumerate(tiles)]
+        return parallel_map(of_tile, places)
+
+    def cluster_scores(self, params: np.ndarray) -> tuple[np.ndarray, np.intp]:
+        clusters = np.asarray(self.clusters)
+        totals = np.zeros((clusters.max() + 1, len(self.free)))
+        for span, scores in self.row_scores(params):
+            order = np.argsort(clusters[span], kind="stable")
+            present, starts = np.unique(clusters[span][order], return_index=True)
+            totals[present] += np.add.reduceat(scores[order], starts)
+        return totals, self.n_clusters
 
     @cached_property
-    def _blocks(self) -> list[Rows]:
-        tiling = self.matrix.tiling
-        parts = [
-            self.matrix.blocks,
-            tiling.cut(self.y, np.int32),
-            tiling.constant(1) if self.weights is None else tiling.cut(self.weights, self.dtype),
-            tiling.constant(0) if self.offset is None else tiling.cut(self.offset, self.dtype),
-        ]
-        if self.possible is not None:
-            parts.append(tiling.cut(self.possible, bool, fill=True))
-        return [Rows(*block) for block in zip(*parts, strict=True)]
+    def n_clusters(self) -> np.intp:
+        return np.intp(np.count_nonzero(np.bincount(np.asarray(self.clusters), self.weights)))
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """With zeros, on each axis, for the parameters of the padding columns."""
+        padded = np.zeros((self.layout.n_params(self.matrix.tiling.width),) * values.ndim, self.dtype)
+        padded[(slice(len(values)),) * values.ndim] = values
+        return padded
+
+    @property
+    def blocks(self) -> list[Rows]:
+        if "blocks" not in self._placed:
+            tiling = self.matrix.tiling
+            parts = {
+                "X": self.matrix.blocks,
+                "y": tiling.cut(self.y, self.layout.y_dtype(self.dtype)),
+                "weights": tiling.constant(1) if self.weights is None else tiling.cut(self.weights, self.dtype),
+                "offset": tiling.constant(0) if self.offset is None else tiling.cut(self.offset, self.dtype),
+            }
+            if self.possible is not None:
+                parts["possible"] = tiling.cut(self.possible, bool, fill=True)
+            if self.sampling is not None:
+                parts["sampling"] = tiling.cut(self.sampling, self.dtype)
+            self._placed["blocks"] = [
+                Rows(**dict(zip(parts, block, strict=True))) for block in zip(*parts.values(), strict=True)
+            ]
+        return self._placed["blocks"]

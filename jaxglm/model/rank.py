@@ -60,6 +60,11 @@ def triangle_of(blocks: Iterable[np.ndarray], n_columns: int) -> np.ndarray:
     return triangle
 
 
+def triangle_among(triangle: np.ndarray, columns: np.ndarray) -> Any:
+    """The square R of some of the columns."""
+    return triangle if len(columns) == len(triangle) else np.linalg.qr(triangle[:, columns], mode="r")
+
+
 def find_rank(triangle: np.ndarray, raw_lengths: np.ndarray, resolution: float) -> Rank:
     """Go through the columns in order, as R does, and set aside each that the kept ones reproduce."""
     size = len(triangle)

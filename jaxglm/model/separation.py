@@ -1,12 +1,13 @@
 """Settling, exactly and on the host, whether a problem has a finite and unique maximum."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
+from jaxglm.core.families.base import against_all
 from jaxglm.model.cone import Cone
-from jaxglm.model.margins import Margins
+from jaxglm.model.margins import Margins, is_single_peaked
 from jaxglm.model.problem import Problem
 from jaxglm.model.rank import triangle_of
 
@@ -26,7 +27,7 @@ class Limit:
 
         Unless `thorough`, only the fitted rows' own margins are recognised, and the rest that move are NaN.
         """
-        functionals = functionals / np.abs(functionals).max(axis=1, keepdims=True)
+        functionals = functionals / np.abs(functionals).max(axis=1, keepdims=True).clip(1e-300)
         projected = functionals @ self.cone.span
         lengths = np.linalg.norm(projected, axis=1)
         moving = lengths > self.precision * np.linalg.norm(functionals, axis=1)
@@ -43,7 +44,7 @@ class Limit:
 def find_limit(problem: Problem) -> tuple[Limit, Problem] | None:
     """The limit, and the problem that remains in it, which has a finite maximum. None for a healthy problem."""
     rows, tie = problem.used_rows, _TIE[problem.dtype.itemsize]
-    margins = Margins(problem.layout, problem.matrix.take(rows), problem.y[rows])
+    margins = Margins(problem, problem.matrix.take(rows), problem.y[rows])
     free = np.eye(len(problem.free))[:, problem.free]
     tied = _always_zero(margins, free, tie)
     span, precision = _null_space(margins, tied, free, tie / 10)
@@ -52,15 +53,21 @@ def find_limit(problem: Problem) -> tuple[Limit, Problem] | None:
 
     # A level stays possible where no direction moves its score against the observed one. Random ones tell.
     probes = np.random.default_rng(0).normal(size=(3, span.shape[1])) @ span.T
-    level_pegging = np.logical_and.reduce([np.abs(margins.leads(probe)) <= 10 * precision for probe in probes])
-    possible = np.arange(problem.layout.n_levels)[:, None] == problem.y
-    possible[:, rows] = level_pegging
-    growing = ~np.take_along_axis(level_pegging, margins.rivals, axis=0)
+    n_levels = problem.layout.n_intercepts + 1
+    contests = against_all(margins.y, n_levels) if is_single_peaked(problem.layout) else margins.contests
+    contest, row = np.nonzero(
+        np.any([np.abs(margins.along(probe, contests)) > 10 * precision for probe in probes], axis=0)
+    )
+    possible = np.ones((n_levels, len(problem.y)), bool)
+    possible[contests[1][contest, row], rows[row]] = False
+    growing = margins.real & ~np.take_along_axis(possible[:, rows], margins.contests[1], axis=0)
 
     still_free = problem.free.copy()
     *_, pivots = linalg.qr(span.T, mode="r", pivoting=True)
     still_free[pivots[: span.shape[1]]] = False
-    return Limit(Cone(margins, growing, span, ridge=0), precision), replace(problem, free=still_free, possible=possible)
+    return Limit(Cone(margins, growing, span, ridge=0), precision), problem.with_rows(
+        free=still_free, possible=possible
+    )
 
 
 def _always_zero(margins: Margins, free: np.ndarray, tie: float) -> np.ndarray:

@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.errors import listing
 from jaxglm.model.model import Model
 
 if TYPE_CHECKING:
     from jaxglm.model.result import Fit
-
-_HEADINGS = ["Estimate", "Std. error", "z", "p"]
 
 
 class Summary(str):
@@ -21,50 +20,78 @@ class Summary(str):
 
 
 def summarise(fit: "Fit", model: Model) -> Summary:
-    design, response = model.design, model.response
-    equation, direction = fit.family.equation(response.name, response.model_levels)
-    joint = " < " if fit.family.ordinal else ", "
-    levels = [str(level) for level in response.levels]
-    dropped = f"; {fit.n_dropped:,} {'row' if fit.n_dropped == 1 else 'rows'} dropped for missing values"
-    facts = {
-        "Formula": design.formula,
-        "Model": equation,
-        "": direction,
-        "Levels": joint.join(levels if len(levels) <= 12 else [*levels[:5], "...", *levels[-5:]]),
-        "Offset": design.offset and f"{design.offset.name}, added to x'b",
-        "Observations": f"{fit.nobs:,.10g}{_weighting(model)}{dropped}",
-    }
+    facts = describe(model)
     lines = [str(fit.family), *(f"{f'{name}:' * bool(name):<14}{fact}" for name, fact in facts.items() if fact)]
-    null_df = fit.nobs - model.layout.n_intercepts * design.intercept
+    n_intercepts = int(np.count_nonzero(model.reported < model.layout.n_intercepts))
+    criteria = "" if np.isnan(fit.aic) else f"   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}"
     lines += [
         "",
-        *_coefficients(fit, model.layout.n_intercepts if fit.family.ordinal else 0),
-        f"Null deviance:     {fit.null_deviance:.2f} on {null_df:,.10g} degrees of freedom",
+        *_coefficients(fit, n_intercepts if fit.family.ordinal else 0),
+        f"Null deviance:     {fit.null_deviance:.2f} on {fit.nobs - n_intercepts:,.10g} degrees of freedom",
         f"Residual deviance: {fit.deviance:.2f} on {fit.df_resid:,.10g} degrees of freedom",
-        f"Log-likelihood: {fit.loglik:.2f}   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}",
+        f"Log-likelihood: {fit.loglik:.2f}{criteria}",
     ]
+    if fit.family.has_dispersion:
+        lines.append(f"Residual variance: {fit.dispersion:.6g}")
     if fit.aliased:
         lines.append(f"Aliased with earlier columns, so not estimated: {listing(fit.aliased)}.")
-    if fit.status == "separation":
+    if fit._estimate.limit is not None:
         lines.append("SEPARATION: some coefficients have no finite estimate. The other figures are limits.")
+    if fit.status == "crossing":
+        lines.append(f"CROSSING: in {fit._n_crossing:,} rows some level has a negative probability.")
     return Summary("\n".join(lines))
 
 
+def describe(model: Model) -> dict[str, str | None]:
+    design, response, options = model.design, model.response, model.options
+    equation, direction = options.family.equation(response.name, response.model_levels)
+    if model.layout.per_split and options.nonparallel:
+        equation += "_j"
+    if model.layout.scaled:
+        equation = "{} = ({}) / exp(s'g)".format(*equation.rsplit(" = ", 1))
+    joint = " < " if options.family.ordinal else ", "
+    levels, n_dropped = [str(level) for level in response.levels], np.count_nonzero(design.selection.dropped)
+    dropped = f"; {n_dropped:,} {'row' if n_dropped == 1 else 'rows'} dropped for missing values"
+    return {
+        "Formula": design.formula,
+        **{part.capitalize(): formula for part, formula in options.request.formulas.items()},
+        "Model": equation,
+        "": direction,
+        "Levels": joint.join(levels if len(levels) <= 12 else [*levels[:5], "...", *levels[-5:]]),
+        "Thresholds": None if options.thresholds == "flexible" else options.thresholds,
+        "Offset": design.offset and f"{design.offset.name}, added to x'b",
+        "Penalty": options.penalty and str(options.penalty),
+        "Observations": f"{model.nobs:,.10g}{_weighting(model)}{dropped}",
+        "Errors": _errors(model),
+    }
+
+
 def _weighting(model: Model) -> str:
-    if model.design.selection.weights is None:
-        return ""
-    return f" (the sum of {len(model.problem.used_rows):,} frequency weights)"
+    selection = model.design.selection
+    frequencies = f" (the sum of {len(model.problem.used_rows):,} frequency weights)"
+    return frequencies * (selection.weights is not None) + ", with sampling weights" * (selection.sampling is not None)
+
+
+def _errors(model: Model) -> str:
+    if model.problem.shrinkage is not None:
+        return "none, as shrunken estimates have no valid tests"
+    if len(model.problem.free) > MAX_PARAMETERS:
+        return "not computed for so many parameters; se and tidy() compute them"
+    if model.options.cov == "cluster":
+        return f"clustered sandwich, {model.problem.n_clusters:,} clusters"
+    return "sandwich (HC0)" if model.options.cov == "sandwich" else f"{model.options.cov} information"
 
 
 def _coefficients(fit: "Fit", n_thresholds: int) -> list[str]:
     """The slopes, then any thresholds, in shared columns."""
-    table = fit.tidy()
-    rows = [
-        [str(name), _number(estimate), _number(se, ""), "" if np.isnan(z) else f"{z:.2f}", _p_value(p)]
-        for name, (estimate, se, z, p) in zip(table.index, table.to_numpy()[:, :4], strict=True)
-    ]
+    model, headings = fit._model, ["Estimate"]
+    rows = [[str(name), _number(estimate)] for name, estimate in fit.coef.items()]
+    if model.problem.shrinkage is None and len(model.problem.free) <= MAX_PARAMETERS:
+        headings += ["Std. error", "t" if fit.family.has_dispersion else "z", "p"]
+        for row, (se, z, p) in zip(rows, fit.tidy().to_numpy()[:, 1:4], strict=True):
+            row += [_number(se, ""), "" if np.isnan(z) else f"{z:.2f}", _p_value(p)]
     sections = [
-        [[title, *_HEADINGS], *part]
+        [[title, *headings], *part]
         for title, part in (("Coefficients", rows[n_thresholds:]), ("Thresholds", rows[:n_thresholds]))
         if part
     ]

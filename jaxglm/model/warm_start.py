@@ -4,6 +4,8 @@ Fit a subsample, keep its Hessian, and take steps on all rows with scores alone,
 fraction of a Hessian. Nothing here can change the answer, only the time that it takes.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxglm.core import newton
@@ -17,26 +19,41 @@ _MOST_SCORE_STEPS = 15
 
 def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
     """The start, and a tolerance that is `tol` or safely looser. None where there is nothing to gain."""
-    n_rows = len(problem.y)
-    size = max(min(n_rows // 32, 2**17), _LEAST_ROWS_PER_PARAMETER * len(problem.free), 8192)
-    if n_rows < 4 * size:
-        return None
-    sample = _subsample(problem, size)
-    if sample is None:
-        return None
-    # The sample carries the weight of all rows, so its own standard error is this many of theirs.
-    sample_error = np.sqrt(problem.total_weight / size)
-    rough = newton.maximise(sample.derivatives, problem.start(), problem.free, 3 * sample_error, _MOST_SAMPLE_STEPS)
-    if not np.isfinite(rough.cov).all():
+    problem = replace(problem, firth=None)
+    sample, rough = _rough_fit(problem)
+    if sample is None or rough is None or not np.isfinite(rough.cov).all():
         return None
     # Where every standard error is tiny, a last step of 1e-4 of one leaves the Hessian as good as exact.
     tol = max(tol, min(1e-4, 1e-6 / np.sqrt(largest_variance(rough.cov))))
     return newton.approach(problem.score, rough.params, rough.cov, tol / 1.5, _MOST_SCORE_STEPS, worst_rate=0.7), tol
 
 
+def rough_information(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
+    """A start, and an information matrix that can serve every step of a fit that needs no standard errors."""
+    if problem.layout.family.has_dispersion:
+        return problem.start(), problem.derivatives(problem.start()).information
+    sample, rough = _rough_fit(problem)
+    if sample is None or rough is None or not rough.converged:
+        return None
+    return rough.params, sample.derivatives(rough.params).information
+
+
+def _rough_fit(problem: Problem) -> tuple[Problem | None, newton.Maximum | None]:
+    n_rows = len(problem.y)
+    size = max(min(n_rows // 32, 2**17), _LEAST_ROWS_PER_PARAMETER * int(problem.free.sum()), 8192)
+    # Least squares takes one step anyway.
+    sample = None if n_rows < 4 * size or problem.layout.family.has_dispersion else _subsample(problem, size)
+    if sample is None:
+        return None, None
+    # The sample carries the weight of all rows, so its own standard error is this many of theirs.
+    sample_error = np.sqrt(problem.total_weight / size)
+    return sample, sample.maximise(problem.start(), 3 * sample_error, _MOST_SAMPLE_STEPS)
+
+
 def _subsample(problem: Problem, size: int) -> Problem | None:
     """Rows spread over the whole table, with more from rare levels, weighted to the level totals."""
-    y, n_levels = problem.y, problem.layout.n_levels
+    y = np.zeros(len(problem.y), np.int8) if problem.layout.family.numeric else problem.y
+    n_levels = len(problem.counts)
     generator = np.random.default_rng(0)
 
     def spread(n_rows: int, wanted: int, run: int = 1) -> np.ndarray:

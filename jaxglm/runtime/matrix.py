@@ -75,9 +75,9 @@ class TiledMatrix:
 
     def stretches(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each block's rows, and its values on the host as (columns, rows)."""
-        return ((span, self._stretch(span)) for span in self.tiling.spans)
+        return ((span, self.stretch(span)) for span in self.tiling.spans)
 
-    def _stretch(self, span: slice) -> np.ndarray:
+    def stretch(self, span: slice) -> np.ndarray:
         turn = self.tiling.spans.index(span)
         tiles = np.asarray(self.blocks[turn])[: len(self.tiling.blocks[turn]), : self.n_columns]
         return np.concatenate(tiles, axis=1)[:, : span.stop - span.start]
@@ -106,7 +106,7 @@ class TiledMatrix:
         """(rows - shift) @ mixing."""
 
         def read(span: slice) -> np.ndarray:
-            return (mixing.T @ (self._stretch(span) - shift[:, None])).T
+            return (mixing.T @ (self.stretch(span) - shift[:, None])).T
 
         mixed = self._load_from_host(read, self.tiling, np.zeros(self.n_columns), np.ones(self.n_columns))
         return replace(mixed, not_finite=self.not_finite)

@@ -6,6 +6,10 @@ from jaxglm.core.families.bernoulli import Bernoulli
 from jaxglm.core.families.categorical import Categorical
 from jaxglm.core.families.continuation_ratio import ContinuationRatio
 from jaxglm.core.families.cumulative import Cumulative
+from jaxglm.core.families.custom import Custom
+from jaxglm.core.families.gaussian import Gaussian
+from jaxglm.core.families.numeric import NumericFamily
+from jaxglm.core.families.poisson import Poisson
 from jaxglm.errors import DataError, check_choice
 
 __all__ = [
@@ -14,7 +18,11 @@ __all__ = [
     "Categorical",
     "ContinuationRatio",
     "Cumulative",
+    "Custom",
     "Family",
+    "Gaussian",
+    "NumericFamily",
+    "Poisson",
     "Predictors",
     "as_family",
 ]
@@ -25,11 +33,14 @@ _BY_NAME: dict[str, Family] = {
     "cumulative": Cumulative(),
     "adjacent_category": AdjacentCategory(),
     "continuation_ratio": ContinuationRatio(),
+    "gaussian": Gaussian(),
+    "poisson": Poisson(),
 }
 
 
 def as_family(family: str | Family) -> Family:
     if isinstance(family, Family):
+        family.check()
         return family
     if isinstance(family, type) and issubclass(family, Family):
         raise DataError(f"Pass an instance of the family: {family.__name__}(), with the parentheses.")

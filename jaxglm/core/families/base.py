@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxglm.core.backend import namespace
@@ -37,18 +38,54 @@ class Family(ABC):
     slope_sign: ClassVar[int] = 1
     #: `z` holds only the splits just below and just above the row's level, infinite at the ends.
     brackets: ClassVar[bool] = False
+    #: The limit of each z settles the probabilities, with no need to compare how fast they diverge.
+    splits_stand_alone: ClassVar[bool] = False
+    #: The response is a number, not a level.
+    numeric: ClassVar[bool] = False
+    #: The response is not negative, and should be whole.
+    counts_events: ClassVar[bool] = False
+    #: `loglik` is for a variance of 1, and the true one is estimated from the deviance.
+    has_dispersion: ClassVar[bool] = False
+
+    @property
+    def canonical(self) -> bool:
+        """The information does not depend on the response, so the observed one is the expected one."""
+        return False
+
+    @property
+    def other_predictors(self) -> tuple[str, ...]:
+        """The names of the predictors that the main formula does not reach."""
+        return ()
+
+    def n_predictors(self, n_levels: int) -> int:
+        return n_levels - 1
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse a family that is wrongly put together."""
 
     @abstractmethod
     def loglik(self, z: Predictors, y: Array) -> Array:
-        """Each row's log-likelihood, from its predictors `z` and its level code `y`."""
+        """Minus half of each row's deviance. For a response with levels, that is its log-likelihood."""
 
-    @abstractmethod
+    def full_loglik(self, loglik: Any, y: Any, weights: Any) -> Any:
+        """The log-likelihood to report, from the weighted sum of `loglik`."""
+        return loglik
+
+    def has_limits(self, per_split: bool) -> bool:
+        """Whether `contests` describe every way in which the likelihood can rise for ever."""
+        return True
+
+    def contests(self, y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Winners and losers, each (contests, rows). A row's likelihood falls if a loser gains in `level_scores`."""
+        return against_all(y, n_levels)
+
     def limit_loglik(self, z: Predictors, y: Array, possible: Array) -> Array:
-        """`loglik` in a limit where only the `possible` (levels, rows) keep any probability."""
+        """`loglik` in a limit where the levels that are not `possible` (levels, rows) have lost their contests."""
+        raise NotImplementedError
 
     @abstractmethod
-    def start(self, counts: Any) -> Any:
-        """Intercepts that roughly reproduce the `counts` of the levels."""
+    def start(self, observed: Any) -> Any:
+        """Intercepts that roughly reproduce the `observed` counts of the levels, or the mean of a numeric response."""
 
     @abstractmethod
     def equation(self, response: str, levels: Sequence[str]) -> list[str]:
@@ -101,16 +138,14 @@ class OrdinalFamily(LinkedFamily, ABC):
         """That probability at each split, as observed in the `counts` of the levels."""
 
     def limit_loglik(self, z: Predictors, y: Array, possible: Array) -> Array:
-        lowest = jnp.argmax(possible, axis=0)
-        highest = len(possible) - 1 - jnp.argmax(possible[::-1], axis=0)
+        if self.brackets:
+            below, above = jnp.take_along_axis(possible, jnp.stack([jnp.maximum(y - 1, 0), y + 1]), 0, mode="clip")
+            return self.loglik((jnp.where(below, z[0], -jnp.inf), jnp.where(above, z[1], jnp.inf)), y)
+        below, above = jnp.where(possible[:-1], z, -jnp.inf), jnp.where(possible[1:], z, jnp.inf)
+        return self.loglik(jnp.where(split_numbers(z) < y, below, above), y)
 
-        def limit(z: Array, split: Array) -> Array:
-            return jnp.where(split < lowest, -jnp.inf, jnp.where(split >= highest, jnp.inf, z))
-
-        return self.loglik((limit(z[0], y - 1), limit(z[1], y)) if self.brackets else limit(z, split_numbers(z)), y)
-
-    def start(self, counts: Any) -> Any:
-        return self.distribution.quantile(self.lower_shares(counts))
+    def start(self, observed: Any) -> Any:
+        return self.distribution.quantile(self.lower_shares(observed))
 
     def equation(self, response: str, levels: Sequence[str]) -> list[str]:
         return [
@@ -123,6 +158,17 @@ class OrdinalFamily(LinkedFamily, ABC):
 
     def intercept_names(self, levels: Sequence[str]) -> list[str]:
         return [f"{low}|{high}" for low, high in pairwise(levels)]
+
+
+def against_all(y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+    losers = (y + np.arange(1, n_levels)[:, None]) % n_levels
+    return np.broadcast_to(y, losers.shape), losers
+
+
+def against_neighbours(y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+    """An end level meets itself, which is no contest."""
+    losers = np.clip(y + np.array([[-1], [1]]), 0, n_levels - 1)
+    return np.broadcast_to(y, losers.shape), losers
 
 
 def split_numbers(z: Array) -> Array:

@@ -17,14 +17,18 @@ class Bernoulli(LinkedFamily):
     title = "Bernoulli"
     fixed_levels = 2
 
+    @property
+    def canonical(self) -> bool:
+        return self.link == "logit"
+
     def loglik(self, z: Array, y: Array) -> Array:
         return self.distribution.log_side(z[0], y == 1)
 
     def limit_loglik(self, z: Array, y: Array, possible: Array) -> Array:
         return self.loglik(jnp.where(possible[0], jnp.where(possible[1], z, -jnp.inf), jnp.inf), y)
 
-    def start(self, counts: Any) -> Any:
-        return self.distribution.quantile(counts[1:] / counts.sum())
+    def start(self, observed: Any) -> Any:
+        return self.distribution.quantile(observed[1:] / observed.sum())
 
     def equation(self, response: str, levels: Sequence[str]) -> list[str]:
         return [

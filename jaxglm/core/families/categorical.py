@@ -30,14 +30,18 @@ class Categorical(Family):
     title = "Categorical"
     slopes_per_level = True
 
+    @property
+    def canonical(self) -> bool:
+        return True
+
     def loglik(self, z: Array, y: Array) -> Array:
         return log_share(self.level_scores(z), y)
 
     def limit_loglik(self, z: Array, y: Array, possible: Array) -> Array:
         return log_share(jnp.where(possible, self.level_scores(z), -jnp.inf), y)
 
-    def start(self, counts: Any) -> Any:
-        return namespace(counts).log(counts[1:] / counts[0])
+    def start(self, observed: Any) -> Any:
+        return namespace(observed).log(observed[1:] / observed[0])
 
     def equation(self, response: str, levels: Sequence[str]) -> list[str]:
         return [

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxglm.core.families.base import OrdinalFamily, split_numbers
@@ -20,6 +21,7 @@ class ContinuationRatio(OrdinalFamily):
     reverse: bool = False
 
     title = "Continuation-ratio"
+    splits_stand_alone = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -32,9 +34,17 @@ class ContinuationRatio(OrdinalFamily):
 
     def loglik(self, z: Array, y: Array) -> Array:
         split = split_numbers(z)
-        reached = split >= y - 1 if self.reverse else split <= y
+        reached = self._reaches(y, split)
         steps = self.distribution.log_side(jnp.where(reached, z, 0), y <= split)
         return jnp.where(reached, steps, 0).sum(axis=0)
+
+    def contests(self, y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        split = np.arange(n_levels - 1)[:, None]
+        winners = split + (y > split)
+        return winners, np.where(self._reaches(y, split), split + (y <= split), winners)
+
+    def _reaches(self, y: Any, split: Any) -> Any:
+        return split >= y - 1 if self.reverse else split <= y
 
     def lower_shares(self, counts: Any) -> Any:
         if self.reverse:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from jax import Array
 
-from jaxglm.core.families.base import OrdinalFamily, Predictors
+from jaxglm.core.families.base import OrdinalFamily, Predictors, against_neighbours
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Cumulative(OrdinalFamily):
 
     title = "Cumulative"
     brackets = True
+    splits_stand_alone = True
 
     @property
     def split_probability(self) -> str:
@@ -21,6 +23,9 @@ class Cumulative(OrdinalFamily):
 
     def loglik(self, z: Predictors, y: Array) -> Array:
         return self.distribution.log_between(*z)
+
+    def contests(self, y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        return against_neighbours(y, n_levels)
 
     def lower_shares(self, counts: Any) -> Any:
         return counts.cumsum()[:-1] / counts.sum()

@@ -1,0 +1,68 @@
+"""New responses from a fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxglm.core.families import NumericFamily
+from jaxglm.core.layout import Layout
+from jaxglm.errors import DataError
+from jaxglm.model import predicted
+from jaxglm.model.result import Fit
+from jaxglm.model.validity import require_probabilities
+from jaxglm.runtime.placement import precision_scope
+
+_MOST_UNITS = 10**8
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A draw has a value for each of `rows`, which are positions among the rows used.
+
+    It is the response of one unit, so a row of frequency f is there f times. But with levels it is cheaper to
+    have such a row once for each level, in `y`, and to draw their counts.
+    """
+
+    layout: Layout
+    rows: np.ndarray
+    y: np.ndarray
+    values: (
+        np.ndarray
+    )  # the link of a numeric response; else probabilities, which are cumulative unless counts are drawn
+    dispersion: float
+    totals: np.ndarray | None  # where counts are drawn
+
+    @classmethod
+    def of(cls, fit: Fit, tool: str) -> "Sampler":
+        require_probabilities(fit, tool)
+        model, layout = fit._model, fit._model.layout
+        if model.design.selection.has_fractional_weights():
+            raise DataError(f"{tool} draws whole units, but some weights are fractional.")
+        totals, rows = np.rint(model.frequencies).astype(np.int64), np.arange(len(model.frequencies))
+        y, fitted_rows = model.problem.y[model.problem.used_rows], predicted.fitted_rows(model)
+        if layout.family.numeric:
+            if totals.sum() > _MOST_UNITS:
+                raise DataError(f"{tool} would draw {totals.sum():,} units, over the limit of {_MOST_UNITS:,}.")
+            rows, z = rows.repeat(totals), predicted.link(model, fit._estimate, *fitted_rows)
+            return cls(layout, rows, y[rows], z[:, rows], float(fit.dispersion), None)
+        probs = predicted.fitted(model, fit._estimate, *fitted_rows)
+        if np.isnan(probs).any():
+            raise DataError(f"{tool} needs probabilities for every row, but separation leaves some of them open.")
+        probs = probs / probs.sum(axis=0)
+        if (totals == 1).all():
+            return cls(layout, rows, y, probs[:-1].cumsum(axis=0), 1, None)
+        return cls(
+            layout, rows.repeat(layout.n_levels), np.tile(np.arange(layout.n_levels), len(rows)), probs, 1, totals
+        )
+
+    @property
+    def draws_counts(self) -> bool:
+        return self.totals is not None
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        if isinstance(family := self.layout.family, NumericFamily):
+            with precision_scope():
+                return family.draw(generator, self.values, self.dispersion)
+        if self.totals is not None:
+            return generator.multinomial(self.totals, self.values.T).ravel()
+        return (generator.random(len(self.rows)) >= self.values).sum(axis=0)

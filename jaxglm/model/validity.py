@@ -1,0 +1,47 @@
+"""Refusing, by name, a tool that has no meaning for a fit."""
+
+from jaxglm.core.penalties import ElasticNet
+from jaxglm.errors import DataError
+from jaxglm.model.result import Fit
+
+
+def check_fit(fit: object) -> None:
+    if not isinstance(fit, Fit):
+        raise DataError(f"The first argument must be a Fit, from fit or fit_arrays, not a {type(fit).__name__}.")
+
+
+def require_errors(fit: Fit, tool: str) -> None:
+    check_fit(fit)
+    if isinstance(fit.penalty, ElasticNet):
+        raise DataError(
+            f"{tool} has no meaning with ElasticNet, whose estimates are shrunk. See penalty_path and bootstrap."
+        )
+
+
+def require_likelihood(fit: Fit, tool: str, instead: str) -> None:
+    """For a tool that takes the likelihood to be the right one. `instead` names what does not."""
+    require_errors(fit, tool)
+    model = fit._model
+    if model.options.is_robust:
+        cause = (
+            "sampling_weights"
+            if model.problem.sampling is not None
+            else "cluster"
+            if model.options.cov == "cluster"
+            else "cov='sandwich'"
+        )
+        raise DataError(f"{tool} relies on the likelihood, so it is not valid with {cause}. Use {instead}.")
+
+
+def require_probabilities(fit: Fit, tool: str) -> None:
+    check_fit(fit)
+    if fit.status == "crossing":
+        raise DataError(
+            f"{tool} needs probabilities for every row, but this fit has crossing curves. Make fewer terms nonparallel."
+        )
+
+
+def require_levels(fit: Fit, tool: str) -> None:
+    check_fit(fit)
+    if fit.family.numeric:
+        raise DataError(f"{tool} needs a response with levels, which the {fit.family.title} family does not have.")
