@@ -39,6 +39,54 @@ def fit_arrays(data: Data, family: str, on_device: bool = False) -> Call:
     return lambda: _answers(jg.fit_arrays(X, y, family))
 
 
+def model(data: Data, family: str, options: dict[str, Any], errors: bool = True) -> Call:
+    """`penalty` is given as the name of its class and its arguments."""
+    import jaxglm as jg
+
+    if penalty := options.get("penalty"):
+        options = options | {"penalty": getattr(jg, penalty[0])(*penalty[1:])}
+
+    def call() -> tuple[Any, Any]:
+        fit = jg.fit_arrays(data["X"], data["y"], family, **options)
+        return _answers(fit) if errors else (fit.coef.to_numpy(), None)
+
+    return call
+
+
+def tool(data: Data, family: str, name: str) -> Call:
+    """On a formula fit that is already made."""
+    import jaxglm as jg
+
+    table, right = _table(data)
+    fit = jg.fit(f"y ~ {right}", table.assign(y=data["y"]), family)
+    calls = {
+        "confint": lambda: (jg.confint(fit).loc[fit.terms].to_numpy().ravel(), None),
+        "drop1": lambda: (jg.drop1(fit).statistic, None),
+        "step": lambda: (np.isin(fit.terms, jg.step(fit).terms).astype(float), None),
+        "slopes": lambda: tuple(jg.marginal_effects(fit).groupby("variable").tail(1).to_numpy().T[:2]),
+    }
+    return calls[name]
+
+
+def path(data: Data, peer: bool) -> Call:
+    """A Gaussian lasso at 50 strengths, with five folds."""
+    alphas = np.geomspace(0.5, 5e-4, 50)
+    if peer:
+        from sklearn.linear_model import LassoCV
+
+        return lambda: (
+            [LassoCV(alphas=alphas, cv=5, tol=1e-6).fit(data["X"], data["y"]).mse_path_[0].mean() / 100],
+            None,
+        )
+    import jaxglm as jg
+
+    def call() -> tuple[Any, Any]:
+        fit = jg.fit_arrays(data["X"], data["y"], "gaussian", penalty=jg.ElasticNet(alphas[0], 1))
+        return [jg.penalty_path(fit, alphas).cv.deviance.iloc[0] / 100], None
+
+    return call
+
+
 def bootstrap(data: Data, n: int) -> Call:
     import jaxglm as jg
 
@@ -163,12 +211,33 @@ def sklearn(data: Data, solver: str, tol: float) -> Call:
     return call
 
 
-def glum(data: Data) -> Call:
+def sklearn_other(data: Data, name: str, settings: dict[str, Any]) -> Call:
+    from sklearn import linear_model
+
+    def call() -> tuple[Any, Any]:
+        model = getattr(linear_model, name)(**settings).fit(data["X"], data["y"])
+        return np.r_[model.intercept_, model.coef_.ravel()], None
+
+    return call
+
+
+def glum(data: Data, family: str = "binomial", alpha: float = 0) -> Call:
     from glum import GeneralizedLinearRegressor
 
     def call() -> tuple[Any, Any]:
-        model = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-6).fit(data["X"], data["y"])
+        model = GeneralizedLinearRegressor(family=family, alpha=alpha, l1_ratio=0.5 * bool(alpha), gradient_tol=1e-6)
+        model.fit(data["X"], data["y"])
         return np.r_[model.intercept_, model.coef_], None
+
+    return call
+
+
+def firthmodels(data: Data) -> Call:
+    from firthmodels import FirthLogisticRegression
+
+    def call() -> tuple[Any, Any]:
+        model = FirthLogisticRegression().fit(data["X"], data["y"])
+        return np.r_[model.intercept_, model.coef_], np.r_[model.intercept_bse_, model.bse_]
 
     return call
 

@@ -14,11 +14,17 @@ def predictors(rng: np.random.Generator, n_rows: int, n_columns: int) -> np.ndar
 
 
 def response(rng: np.random.Generator, X: np.ndarray, kind: str) -> np.ndarray:
-    """`kind` is "binary", "nominal" or "ordinal"."""
+    """`kind` is "binary", "nominal", "ordinal", "count", "real", "ranks" (1,000 levels) or "classes" (50)."""
     n_rows, n_columns = X.shape
-    if kind == "nominal":
-        return (X @ rng.normal(size=(n_columns, 5)) / n_columns**0.5 + rng.gumbel(size=(n_rows, 5))).argmax(axis=1)
-    latent = X @ rng.normal(size=n_columns) / n_columns**0.5 + rng.logistic(size=n_rows)
+    if size := {"nominal": 5, "classes": 50}.get(kind):
+        scores = X @ rng.normal(size=(n_columns, size)) / n_columns**0.5
+        return (scores + rng.gumbel(size=(n_rows, size))).argmax(axis=1)
+    signal = X @ rng.normal(size=n_columns) / n_columns**0.5
+    if kind == "count":
+        return rng.poisson(np.exp(0.5 + signal / 2))
+    latent = signal + rng.logistic(size=n_rows)
+    if kind in ("real", "ranks"):
+        return latent if kind == "real" else latent.argsort().argsort() * 1000 // n_rows
     return np.searchsorted(CUTS if kind == "ordinal" else [0.0], latent)
 
 
@@ -26,6 +32,13 @@ def single(n_rows: int, n_columns: int, kind: str) -> Data:
     rng = np.random.default_rng(n_rows + n_columns)
     X = predictors(rng, n_rows, n_columns)
     return {"X": X, "y": response(rng, X, kind)}
+
+
+def half_noise(n_rows: int, n_columns: int, kind: str) -> Data:
+    """Only the first half of the columns has an effect."""
+    rng = np.random.default_rng(n_rows + n_columns)
+    X = predictors(rng, n_rows, n_columns)
+    return {"X": X, "y": response(rng, X[:, : n_columns // 2], kind)}
 
 
 def resampled(n_rows: int, n_columns: int, n_shared: int) -> Data:

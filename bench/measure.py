@@ -17,6 +17,7 @@ import numpy as np
 from bench import contenders
 
 _STATUS = Path("/proc/self/status")
+_LONG_SECONDS = 10
 
 
 def _resident(field: str) -> int:
@@ -43,14 +44,14 @@ def extra_memory(call: Callable[[], Any]) -> int | None:
 
 def measure(call: contenders.Call) -> dict[str, Any]:
     first, (coef, se) = timed(call)
-    times = [timed(call)[0] for _ in range(3)]
+    times = [timed(call)[0] for _ in range(1 if first > _LONG_SECONDS else 3)]
     while sum(times) < 2 and len(times) < 11:
         times.append(timed(call)[0])
     coef, se = (None if part is None else np.atleast_2d(part).tolist() for part in (coef, se))
     return {
         "first": first,
         "seconds": statistics.median(times),
-        "extra_bytes": extra_memory(call),
+        "extra_bytes": None if first > _LONG_SECONDS else extra_memory(call),
         "coef": coef,
         "se": se,
     }

@@ -34,12 +34,37 @@ peer <- switch(arguments[2],
     with_errors(fit$coefficients, fit$Hessian)
   },
   fastglm = local({
-    family <- binomial()
+    families <- list(binomial(), poisson())
     function(X, y, ...) {
-      fit <- fastglm::fastglmPure(cbind(1, X), y, family, method = 2L)
+      fit <- fastglm::fastglmPure(cbind(1, X), y, families[[1 + (max(y) > 1)]], method = 2L)
       list(fit$coefficients, fit$se)
     }
   }),
+  brglmFit = function(X, y, ...) {
+    fit <- brglm2::brglmFit(cbind(1, X), y, family = binomial(), control = list(type = "AS_mean"))
+    list(fit$coefficients, sqrt(diag(chol2inv(fit$R))))
+  },
+  logistf = function(X, y, ...) list(logistf::logistf(y ~ X, pl = FALSE)$coefficients, NULL),
+  glmnet = function(X, y, ...) {
+    family <- if (all(y %in% 0:1)) "binomial" else "gaussian"
+    fit <- glmnet::glmnet(X, y, family, alpha = 0.5, lambda = 0.01, standardize = FALSE, thresh = 1e-9)
+    list(as.numeric(coef(fit)), NULL)
+  },
+  # The first two columns have a slope at each split, which these peers list in other orders.
+  clm.nominal = function(X, y, ...) {
+    fit <- ordinal::clm.fit(factor(y), cbind("(Intercept)" = 1, X[, -(1:2)]), N = cbind("(Intercept)" = 1, X[, 1:2]))
+    with_errors(fit$coefficients * rep(c(1, -1, 1), c(4, 8, ncol(X) - 2)), fit$Hessian)
+  },
+  cumulative = function(X, y, ...) {
+    free <- X[, 1:2]
+    rest <- X[, -(1:2)]
+    fit <- VGAM::vglm(ordered(y) ~ free + rest, VGAM::cumulative(parallel = FALSE ~ free))
+    list(VGAM::coef(fit) * rep(c(1, -1), c(4, ncol(X) + 6)), NULL)
+  },
+  clm.scale = function(X, y, ...) {
+    fit <- ordinal::clm.fit(factor(y), cbind("(Intercept)" = 1, X), S = cbind("(Intercept)" = 1, X[, 1:2]))
+    with_errors(fit$coefficients, fit$Hessian)
+  },
   acat = vgam(VGAM::acat(reverse = TRUE, parallel = TRUE)),
   sratio = vgam(VGAM::sratio(parallel = TRUE))
 )
@@ -49,6 +74,21 @@ colnames(X) <- paste0("x", seq_len(ncol(X)))
 y <- if (!is.null(shapes$y)) read("y")
 member <- switch(arguments[3],
   single = function(i) peer(X, y),
+  tool = local({
+    table <<- data.frame(X, y = if (max(y) > 1) ordered(y) else y)
+    formula <<- reformulate(colnames(X), "y", env = globalenv())
+    fit <- if (max(y) > 1) ordinal::clm(formula, data = table) else glm(formula, binomial, table)
+    function(i) switch(arguments[2],
+      confint = list(c(t(suppressMessages(confint(fit))[colnames(X), ])), NULL),
+      drop1 = list(drop1(fit, test = "Chisq")$LRT[-1], NULL),
+      stepAIC = list(1 * (colnames(X) %in% names(coef(MASS::stepAIC(fit, trace = 0)))), NULL),
+      avg_slopes = {
+        found <- as.data.frame(marginaleffects::avg_slopes(fit))
+        found <- found[!duplicated(found$term, fromLast = TRUE), ]
+        as.list(found[match(colnames(X), found$term), c("estimate", "std.error")])
+      }
+    )
+  }),
   bootstrap = local({
     weights <- read("weights")
     start <- peer(X, y)[[1]]
@@ -88,7 +128,7 @@ first <- seconds({ member(1); if (members > 1) call() })
 invisible(gc())
 if (file.exists("/proc/self/clear_refs")) cat("5", file = "/proc/self/clear_refs")
 before <- kilobytes("VmRSS")
-times <- replicate(3, seconds(found <<- call()))
+times <- replicate(if (first > 10) 1 else 3, seconds(found <<- call()))
 stack <- function(part) if (!is.null(found[[1]][[part]])) unname(do.call(rbind, lapply(found, `[[`, part)))
 report <- list(
   first = first, seconds = median(times), extra_bytes = if (members == 1) 1024 * (kilobytes("VmHWM") - before),

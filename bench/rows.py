@@ -26,13 +26,34 @@ class Row:
     target: float | None = None  # times the fastest peer's speed
 
 
+_R_PACKAGES = {
+    "rms": "lrm.fit orm.fit",
+    "ordinal": "clm.fit clm.nominal clm.scale",
+    "VGAM": "acat sratio cumulative",
+    "brglm2": "brglmFit",
+    "stats": "confint drop1",
+    "MASS": "stepAIC",
+    "marginaleffects": "avg_slopes",
+}
+
+
 def _r(peer: str, shape: str = "single", members: int = 1) -> Contender:
-    package = {"clm.fit": "ordinal", "fastglm": "fastglm", "acat": "VGAM", "sratio": "VGAM"}.get(peer, "rms")
+    package = next((package for package, peers in _R_PACKAGES.items() if peer in peers.split()), peer)
     return Contender(f"{package}::{peer}", f"R:{package}", (peer, shape, members))
 
 
 def _sklearn(solver: str, tol: float) -> Contender:
     return Contender(f"scikit-learn {solver}", "python:sklearn", ("sklearn", solver, tol))
+
+
+def _sklearn_other(name: str, **settings: Any) -> Contender:
+    return Contender(
+        f"scikit-learn {settings.get('solver', name)}", "python:sklearn", ("sklearn_other", name, settings)
+    )
+
+
+def _glum(*call: Any) -> Contender:
+    return Contender("glum", "python:glum", ("glum", *call))
 
 
 def _statsmodels(*call: Any) -> Contender:
@@ -53,14 +74,14 @@ def _plain_jax(*call: Any) -> Contender:
     return Contender("jax.hessian", "python:jax", call)
 
 
-CPU = {
+FITS = {
     "bernoulli": Row(
         "Bernoulli, 1M x 32",
         partial(data.single, 10**6, 32, "binary"),
         ("fit_arrays", "bernoulli"),
         [
             _sklearn("newton-cholesky", 1e-6),
-            Contender("glum", "python:glum", ("glum",)),
+            _glum(),
             _statsmodels("statsmodels"),
             _r("fastglm"),
         ],
@@ -170,6 +191,105 @@ CPU = {
         [_r("lrm.fit", "scan", 60), _r("orm.fit", "scan", 60)],
     ),
 }
+
+
+_NET = {"penalty": ["ElasticNet", 0.01, 0.5]}
+MODELS = {
+    "partial": Row(
+        "Partial proportional odds, 50k x 10, 2 columns free",
+        partial(data.single, 50_000, 10, "ordinal"),
+        ("model", "cumulative", {"nonparallel": ["x0", "x1"]}),
+        [_r("clm.nominal"), _r("cumulative")],
+        10,
+    ),
+    "scale": Row(
+        "Scale effects, 50k x 10, 2 in the scale",
+        partial(data.single, 50_000, 10, "ordinal"),
+        ("model", "cumulative", {"scale": "~ x0 + x1"}),
+        [_r("clm.scale")],
+        10,
+    ),
+    "levels": Row(
+        "Cumulative, 1,000 levels, 100k x 10",
+        partial(data.single, 100_000, 10, "ranks"),
+        ("fit_arrays", "cumulative"),
+        [_r("orm.fit")],
+        2,
+    ),
+    "firth": Row(
+        "Firth, Bernoulli 50k x 20",
+        partial(data.single, 50_000, 20, "binary"),
+        ("model", "bernoulli", {"penalty": ["Firth"]}),
+        [Contender("firthmodels", "python:firthmodels", ("firthmodels",)), _r("brglmFit"), _r("logistf")],
+        2,
+    ),
+    "net-bernoulli": Row(
+        "Elastic net, Bernoulli 200k x 100",
+        partial(data.half_noise, 200_000, 100, "binary"),
+        ("model", "bernoulli", _NET, False),
+        [
+            _glum("binomial", 0.01),
+            _sklearn_other("LogisticRegression", solver="saga", C=1 / 2000, l1_ratio=0.5, tol=1e-3),
+            _r("glmnet"),
+        ],
+        2,
+    ),
+    "net-gaussian": Row(
+        "Elastic net, Gaussian 200k x 100",
+        partial(data.half_noise, 200_000, 100, "real"),
+        ("model", "gaussian", _NET, False),
+        [_glum("normal", 0.01), _sklearn_other("ElasticNet", alpha=0.01, precompute=True, tol=1e-6)],
+        2,
+    ),
+    "path": Row(
+        "Lasso path with 5 folds, Gaussian 200k x 100",
+        partial(data.half_noise, 200_000, 100, "real"),
+        ("path", False),
+        [Contender("scikit-learn LassoCV", "python:sklearn", ("path", True))],
+    ),
+    "poisson": Row(
+        "Poisson, 1M x 32",
+        partial(data.single, 10**6, 32, "count"),
+        ("fit_arrays", "poisson"),
+        [
+            _glum("poisson"),
+            _sklearn_other("PoissonRegressor", solver="newton-cholesky", alpha=0, tol=1e-6),
+            _r("fastglm"),
+        ],
+        2,
+    ),
+    "gaussian": Row(
+        "Gaussian, 1M x 32",
+        partial(data.single, 10**6, 32, "real"),
+        ("fit_arrays", "gaussian"),
+        [_glum("normal"), _sklearn_other("Ridge", solver="cholesky", alpha=0)],
+        2,
+    ),
+    "wide": Row(
+        "Categorical, 50 classes, 100k x 2,000",
+        partial(data.single, 100_000, 2000, "classes"),
+        ("model", "categorical", {"tol": 0.1}, False),
+        [_sklearn("lbfgs", 1e-6)],
+        2,
+    ),
+}
+INFERENCE = {
+    f"{name}-{family}": Row(
+        f"`{ours}`, {family} 20k x 20",
+        partial(data.half_noise, 20_000, 20, kind),
+        ("tool", family, name),
+        [_r(peer, "tool")],
+        10,
+    )
+    for name, ours, peer in [
+        ("confint", "confint", "confint"),
+        ("drop1", "drop1", "drop1"),
+        ("step", "step", "stepAIC"),
+        ("slopes", "marginal_effects", "avg_slopes"),
+    ]
+    for family, kind in [("bernoulli", "binary"), ("cumulative", "ordinal")]
+}
+CPU = FITS | MODELS | INFERENCE
 
 
 def gpu_rows(shrink: int) -> dict[str, Row]:

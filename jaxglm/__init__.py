@@ -21,6 +21,20 @@ from jaxglm.core.families import (
 from jaxglm.core.links import Link
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.errors import ConvergenceError, DataError, Error, FitWarning
+from jaxglm.inference.collinearity import vif
+from jaxglm.inference.goodness import goodness_of_fit, r_squared
+from jaxglm.inference.hauck_donner import hauck_donner
+from jaxglm.inference.intervals import predict_interval
+from jaxglm.inference.likelihood_ratio import anova, drop1
+from jaxglm.inference.marginal import marginal_effects
+from jaxglm.inference.parallelism import brant, parallel_test
+from jaxglm.inference.path import PenaltyPath, penalty_path
+from jaxglm.inference.profile import confint
+from jaxglm.inference.residuals import residuals
+from jaxglm.inference.score import score_test
+from jaxglm.inference.simulation import simulate
+from jaxglm.inference.stepwise import step
+from jaxglm.inference.wald import contrast, wald_test
 from jaxglm.model.fitting import fit, fit_arrays
 from jaxglm.model.result import Fit
 
@@ -44,14 +58,33 @@ __all__ = [
     "Fits",
     "Gaussian",
     "Link",
+    "PenaltyPath",
     "Poisson",
+    "anova",
     "bootstrap",
+    "brant",
+    "confint",
+    "contrast",
     "core",
     "datasets",
+    "drop1",
     "fit",
     "fit_arrays",
     "fit_groups",
     "fit_outcomes",
     "fit_stacked",
+    "goodness_of_fit",
+    "hauck_donner",
+    "marginal_effects",
+    "parallel_test",
+    "penalty_path",
+    "predict_interval",
+    "r_squared",
+    "residuals",
     "scan",
+    "score_test",
+    "simulate",
+    "step",
+    "vif",
+    "wald_test",
 ]

@@ -85,6 +85,7 @@ def _solve_member(task: Task, shared: dict[str, Any], settings: Settings, own: d
         is_certain(found, radius, total, member.dtype) & (counts > 0).all() & (variance * total < _WORST_CONDITION)
     )
     certain &= found.decrement * jnp.minimum(1, radius * jnp.sqrt(variance)) <= settings.accuracy
+    certain &= member.is_curved(found)
     if layout.family.numeric:
         used = member.row_weights > 0
         certain &= jnp.where(used, member.y, -jnp.inf).max() > jnp.where(used, member.y, jnp.inf).min()

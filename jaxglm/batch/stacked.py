@@ -138,7 +138,7 @@ class _Stack:
             np.broadcast_to(X, (*shape, n_columns)).reshape(-1, n_columns),
             np.arange(n_members).repeat(shape[1]),
         )
-        values = self.shared.values(fits, kind, members, self.shared.design.extended(rows), offsets)
+        values = self.shared.values(fits, kind, members, self.shared.design.picked(rows), offsets)
         index = pd.MultiIndex.from_product([range(size) for size in shape], names=["member", "row"])
         return labelled(fits.family, self.response, kind, values, index)
 

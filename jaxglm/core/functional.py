@@ -148,7 +148,7 @@ def _solve(layout: Layout, rows: Rows) -> Solution:
     # A far outlier that is fitted exactly adds no information, so it need not widen the screen.
     informative = rows.weights * layout.loglik(layout.row_predictors(maximum.params, rows), rows.y) != 0
     radius = jnp.sqrt(1 + jnp.where(informative, (rows.X**2).sum(axis=0), 0).max())
-    ok = is_certain(maximum, radius, total, dtype)
+    ok = is_certain(maximum, radius, total, dtype) & member.is_curved(maximum)
     lacks_level = (member.counts == 0).any()
     status = jnp.where(ok, OK, jnp.where((maximum.decrement <= tol) | lacks_level, NOT_IDENTIFIED, NOT_CONVERGED))
     params, cov, value = (jnp.where(ok, part, jnp.nan) for part in (maximum.params, maximum.cov, maximum.loglik))

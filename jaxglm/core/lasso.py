@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from jaxglm.core.backend import namespace, solve_among, while_loop
+from jaxglm.core.backend import choose, namespace, solve_among, while_loop
 from jaxglm.core.derivatives import Derivatives
 
-_MOST_ROUNDS = 200
+_SPARE_ROUNDS = 100
 # Makes the quadratic model strictly concave where columns repeat. It changes the steps, but not where they end.
 _DAMPING = 1e-9
 _N_FRACTIONS = 24
@@ -13,6 +13,7 @@ _N_FRACTIONS = 24
 
 class _Round(NamedTuple):
     point: Any
+    signs: Any  # of the parameters that may move
     solved: Any
     rounds: Any
 
@@ -20,38 +21,46 @@ class _Round(NamedTuple):
 def lasso_step(at: Derivatives, params: Any, lasso: Any) -> tuple[Any, Any, Any, Any]:
     """The step to the maximum of the penalised quadratic model, its gain, its length, and whether it was reached.
 
-    Each round solves for the parameters that are not zero, and for the zeros that pull hardest. It then goes
-    as far as pays, stopping any parameter at zero, so zeros are exact.
+    An active-set method. Each round solves for the parameters that have a sign, and goes as far as pays, stopping
+    any of them at exactly zero. Once none needs stopping, the zeros that pull hardest are given a sign.
     """
     xp, dtype = namespace(params), params.dtype
     information = _made_positive(at.information)
     fractions = xp.asarray([0.5**power for power in range(_N_FRACTIONS)], dtype)
     rounding = 1e3 * float(xp.finfo(dtype).eps) * (xp.abs(at.score) + lasso)
 
-    def pulls(point: Any) -> tuple[Any, Any]:
-        slope = at.score - information @ (point - params)
-        return slope, xp.where(point == 0, xp.abs(slope) - lasso - rounding, 0)
+    def slope_at(point: Any) -> Any:
+        return at.score - information @ (point - params)
+
+    def with_entrants(point: Any) -> Any:
+        slope = slope_at(point)
+        excess = xp.where((point == 0) & (lasso > 0), xp.abs(slope) - lasso - rounding, 0)
+        return xp.sign(xp.where(excess > excess.max() / 4, slope, point))
 
     def improve(state: _Round) -> _Round:
-        point = state.point
-        slope, excess = pulls(point)
-        signs = xp.sign(xp.where(point == 0, slope, point))
-        moving = (point != 0) | (lasso == 0) | (excess > excess.max().clip(0) / 4)
-        step = solve_among(information, slope - lasso * signs, moving)
-
+        point, signs = state.point, state.signs
+        pull = slope_at(point) - lasso * signs
+        step = solve_among(information, pull, (signs != 0) | (lasso == 0))
         turns = (lasso > 0) & ((point + step) * signs < 0)
-        reach = xp.where(turns & (point != 0), -point / xp.where(turns, step, 1), 1)
+        backwards = turns & (point == 0)
+
+        reach = xp.where(turns, -point / xp.where(turns, step, 1), 1)
         lengths = xp.concatenate([fractions, reach.min()[None]])[:, None]
-        trials = xp.where(turns[None] & ((point == 0)[None] | (lengths >= reach[None])), 0, point + lengths * step)
+        trials = xp.where(turns[None] & (lengths >= reach[None]), 0, point[None] + lengths * step[None])
         moves = trials - point[None]
-        gains = (moves * ((slope - lasso * signs)[None] - moves @ information / 2)).sum(axis=1)
-        best = xp.where(turns.any(), trials[gains.argmax()], point + step)
-        return _Round(best, ~turns.any() & (pulls(best)[1] <= 0).all(), state.rounds + 1)
+        best = trials[(moves * (pull[None] - moves @ information / 2)).sum(axis=1).argmax()]
+
+        wider = with_entrants(point + step)
+        arrived = _Round(point + step, wider, (wider == xp.sign(point + step)).all(), state.rounds + 1)
+        stopped = _Round(best, xp.sign(best), xp.asarray(False), state.rounds + 1)
+        barred = stopped._replace(point=point, signs=xp.where(backwards, 0, signs))
+        return choose(backwards.any(), barred, choose(turns.any(), stopped, arrived))
 
     def unfinished(state: _Round) -> Any:
-        return ~state.solved & (state.rounds < _MOST_ROUNDS) & xp.isfinite(state.point).all()
+        return ~state.solved & (state.rounds < _SPARE_ROUNDS + len(params)) & xp.isfinite(state.point).all()
 
-    point, solved, _ = while_loop(xp, unfinished, improve, _Round(params, xp.asarray(False), xp.asarray(0, xp.int32)))
+    first = _Round(params, with_entrants(params), xp.asarray(False), xp.asarray(0, xp.int32))
+    point, _, solved, _ = while_loop(xp, unfinished, improve, first)
     step = point - params
     gain = (at.score * step - lasso * (xp.abs(point) - xp.abs(params))).sum()
     return step, gain, xp.sqrt(xp.abs(step @ information @ step)), solved

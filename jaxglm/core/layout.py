@@ -158,7 +158,7 @@ class Layout:
 
     def link(self, intercepts: Any, eta: Any) -> Any:
         """z at every split, as (splits, rows)."""
-        return self._rescaled(self.all_predictors(intercepts, eta))
+        return self.rescaled(self.all_predictors(intercepts, eta))
 
     def fold(self, values: Any) -> Any:
         """From derivatives in `all_predictors`, on the first axis, to those in eta, but for `slope_sign`."""
@@ -171,6 +171,11 @@ class Layout:
         """From each row's derivatives in `all_predictors` to its derivatives in the parameters, (parameters, rows)."""
         by_slope = self.family.slope_sign * X[:, None] * self.fold(by_predictor)[None]
         return self.join(by_predictor[: self.n_intercepts], by_slope)
+
+    def carry_sum(self, by_predictor: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """`carry`, summed over the rows."""
+        by_slope = self.family.slope_sign * X @ self.fold(by_predictor).T
+        return self.join(by_predictor[: self.n_intercepts].sum(axis=1), by_slope)
 
     def row_predictors(self, params: Array, rows: Rows) -> Predictors:
         """What each row's likelihood depends on."""
@@ -187,7 +192,7 @@ class Layout:
     def loglik(self, predictors: Predictors, y: Array, possible: Array | None = None) -> Array:
         """Of each row, from `row_predictors` or `all_predictors`."""
         if not isinstance(predictors, tuple):
-            return self.loglik_at(self._rescaled(predictors), y, possible)
+            return self.loglik_at(self.rescaled(predictors), y, possible)
         if self.scaled:
             lower, upper, log_precision = predictors
             predictors = _stretched(lower, jnp.exp(log_precision)), _stretched(upper, jnp.exp(log_precision))
@@ -226,7 +231,8 @@ class Layout:
             return shared
         return (np.arange(self.n_intercepts) == 0).astype(shared.dtype).reshape(-1, *[1] * (shared.ndim - 1)) * shared
 
-    def _rescaled(self, predictors: Any) -> Any:
+    def rescaled(self, predictors: Any) -> Any:
+        """From `all_predictors` to `link`."""
         return predictors[:-1] * namespace(predictors).exp(predictors[-1:]) if self.scaled else predictors
 
 

@@ -148,6 +148,25 @@ class Likelihood(Objective, ABC):
             return found._replace(loglik=at.loglik, cov=newton.inverse_among(at.information, self.free))
         return found if self.shrinkage is None else found._replace(loglik=self.value_and_score(found.params)[0])
 
+    def is_curved(self, found: newton.Maximum) -> Any:
+        """Whether the score really falls, along the flattest direction, as the information says it should.
+
+        Far along a likelihood that rises for ever, rounding can give a score of zero and any information. The
+        families that ship are free of that or have their limits found exactly, so only the others pay for this.
+        """
+        if self.layout.has_limits or self.layout.family.has_dispersion or self.firth is not None:
+            return True
+        xp, variances = namespace(found.cov), found.cov.diagonal()
+        variance, direction = variances.max(), found.cov[variances.argmax()] / variances.max()
+        length = xp.minimum(1, xp.sqrt(variance)) / 100
+        moved = found.params + length * direction
+        score = self.score(moved)
+        if self.shrinkage is not None:
+            score = score - self.total_weight * (
+                self.shrinkage.ridge * moved + self.shrinkage.lasso * xp.sign(found.params)
+            )
+        return xp.abs(1 + variance * (score * direction).sum() / length) < 0.2
+
     def full_loglik(self, loglik: Any) -> Any:
         family = self.layout.family
         return family.full_loglik(loglik, self.y, self.row_weights) if family.numeric else loglik

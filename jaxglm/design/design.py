@@ -1,7 +1,7 @@
 """`Design`: the rows and the columns of a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxglm.design.column import Column
 from jaxglm.design.encoder import Encoder
+from jaxglm.design.formula import ParsedFormula
 from jaxglm.design.rows import Selection
 from jaxglm.design.table import Table
 
@@ -21,6 +22,11 @@ class Regressor(NamedTuple):
     name: str
     term: str
     part: str = MAIN  # or the name of another formula, whose columns come after the main one's
+
+    @property
+    def label(self) -> str:
+        """Of its term."""
+        return f"{self.part}: {self.term}" if self.part else self.term
 
 
 @dataclass(frozen=True)
@@ -36,10 +42,12 @@ class Design:
     offset_name: str | None = None
     ordinal: bool = False
     formula: str | None = None
+    parsed: Mapping[str, ParsedFormula] = field(default_factory=dict)  # each formula
     encoders: tuple[Encoder, ...] = ()  # one for each formula
     inputs: Mapping[str, Column] | None = None  # the encoders', for the table's rows
     labels: list[Any] | None = None  # the column names of a matrix that came as a table
-    repeated: tuple[int, ...] = ()  # the columns of a given matrix that are appended to it for other formulas
+    n_given: int = 0  # the columns of a given matrix
+    picks: tuple[int, ...] | None = None  # those of them that the model uses, unless it is each once
 
     @cached_property
     def columns(self) -> list[str]:
@@ -76,9 +84,9 @@ class Design:
         """The matrix for new rows without missing values."""
         return side_by_side([encoder.encode(columns, n_rows) for encoder in self.encoders])
 
-    def extended(self, X: Any) -> Any:
+    def picked(self, X: Any) -> Any:
         """The matrix for rows of a given matrix."""
-        return X[:, np.r_[: X.shape[1], self.repeated].astype(int)] if self.repeated else X
+        return X if self.picks is None else X[:, np.array(self.picks, int)]
 
     def without(self, rows: np.ndarray) -> "Design":
         """With these rows counted as missing."""

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -75,6 +75,14 @@ class Encoder:
     @cached_property
     def _factor_names(self) -> dict[Block, list[list[str]]]:
         return {block: [self.codings[text].names(reduced) for text, reduced in block.factors] for block in self.blocks}
+
+    def holding(self, name: str) -> "Encoder":
+        """For just the terms that use the column `name`."""
+        users = {factor.text for factor in self.factors if name in factor.names}
+        terms = {block.term for block in self.blocks if users & dict(block.factors).keys()}
+        blocks = tuple(block for block in self.blocks if block.term in terms)
+        needed = {text for block in blocks for text, _ in block.factors}
+        return replace(self, factors=tuple(factor for factor in self.factors if factor.text in needed), blocks=blocks)
 
     def encode(self, columns: Mapping[str, Column], n_rows: int) -> np.ndarray:
         """The matrix for new rows without missing values."""

@@ -63,6 +63,14 @@ class Expression:
                 roles.setdefault(self._syntax[1].get(node.id, node.id), set()).add(role)
         return roles
 
+    @property
+    def labels_of(self) -> str | None:
+        """`x`, if this is `C(x, ...)`."""
+        match self._syntax[0]:
+            case ast.Call(ast.Name("C"), [ast.Name(name), *_]):
+                return self._syntax[1].get(name, name)
+        return None
+
     def inputs(self, columns: Mapping[str, Column]) -> dict[str, Column]:
         return {name: columns[name] for name, roles in self.names.items() if name in columns and "called" not in roles}
 

@@ -1,6 +1,7 @@
 """Parsing a formula, and refusing those that formula algebra would silently misread."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from jaxglm.design.expression import Expression
 from jaxglm.errors import DataError
 
 _PARSER = DefaultFormulaParser()
+_ONE_CALL = re.compile(r"[\w.]+\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,19 @@ class ParsedFormula:
     @property
     def term_names(self) -> list[str]:
         return [_term_name(term) for term in self.terms]
+
+    def rewritten(self, terms: Sequence[str], more: Sequence["ParsedFormula"] = ()) -> str:
+        """As text, with these `terms`, which may come from `more` formulas too."""
+        known = {_term_name(term): term for formula in (*more, self) for term in formula.terms}
+        right = [
+            ":".join(_spelt(factor.expr, factor.eval_method.value) for factor in known[name].factors) for name in terms
+        ]
+        left = " + ".join(_spelt(part.text, "lookup" if part.is_name else "python") for part in self.responses)
+        return f"{left} ~ {' + '.join(['0'] * (not self.intercept) + right or ['1'])}".strip()
+
+    @property
+    def term_factors(self) -> dict[str, frozenset[str]]:
+        return {_term_name(term): frozenset(factor.expr for factor in term.factors) for term in self.terms}
 
     def blocks(self, intercept: bool, spanning: frozenset[str]) -> tuple[Block, ...]:
         """The full-rank coding of the terms, given the factors whose columns sum to a constant."""
@@ -104,6 +119,12 @@ def _refuse_misreading(node: Any) -> None:
                 "Left of '~' put one response, or different columns of counts joined by '+'. "
                 "Wrap arithmetic in I(), as in 'events + I(trials - events) ~ x'."
             )
+
+
+def _spelt(text: str, method: str) -> str:
+    if method == "lookup":
+        return text if text.isidentifier() else f"`{text}`"
+    return text if method == "literal" or _ONE_CALL.fullmatch(text) else f"{{{text}}}"
 
 
 def _term_name(term: Term) -> str:

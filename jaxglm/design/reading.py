@@ -1,5 +1,6 @@
 """From what the user passed to a `Design`, its response and its matrix."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -98,7 +99,24 @@ def from_arrays(X: Any, y: Any, intercept: bool, request: Request) -> tuple[Desi
         design, outcome = _selected(table, [response], [], request), Outcome.read(response, needs, request.levels_given)
     check_size(needs, [outcome], design.selection.n_rows, {"X": values.shape[1]})
     design = _named(replace(design, labels=matrix.labels), values.shape[1], intercept, request)
-    return design, outcome, design.extended(design.selection.of_design(values))
+    return design, outcome, design.picked(design.selection.of_design(values))
+
+
+def with_formula(
+    design: Design, formula: str, scope: Mapping[str, Any], needs: Needs
+) -> tuple[Design, np.ndarray, np.ndarray]:
+    """Another main formula on the rows used: the design, its matrix, and those of the rows that are complete in it."""
+    parts = {**design.parsed, MAIN: parse(formula, [])}
+    scope = ChainMap(*(dict(encoder.captured) for encoder in design.encoders), dict(scope))
+    right_sides = [replace(parsed, responses=(), mentioned=()) for parsed in parts.values()]
+    columns, captured = gather(right_sides, design.table, scope, design.inputs)
+    missing = np.logical_or.reduce([design.selection.dropped, *(column.missing for column in columns.values())])
+    selection = replace(design.selection, dropped=missing)
+    rows = np.flatnonzero(selection.used())
+    if not len(rows):
+        raise DataError(f"None of the fitted rows is complete in {formula!r}.")
+    design = replace(design, selection=selection.compacted(), formula=formula)
+    return *_encoded(design, parts, columns, captured, needs, []), rows
 
 
 def _named(design: Design, n_columns: int, intercept: bool, request: Request) -> Design:
@@ -117,7 +135,8 @@ def _named(design: Design, n_columns: int, intercept: bool, request: Request) ->
         ],
         terms=names,
         intercepts={MAIN: intercept} | {part: parsed.intercept for part, parsed in others.items()},
-        repeated=tuple(names.index(term) for _, term in wanted),
+        n_given=n_columns,
+        picks=(*range(n_columns), *(names.index(term) for _, term in wanted)) if wanted else None,
     )
 
 
@@ -201,6 +220,7 @@ def _encoded(
         regressors=regressors,
         terms=parts[MAIN].term_names,
         intercepts=intercepts,
+        parsed=parts,
         encoders=encoders,
         inputs=inputs,
     )

@@ -25,9 +25,15 @@ _FROM_R = {
 
 
 def gather(
-    formulas: Collection[ParsedFormula], table: Table, scope: Mapping[str, Any]
+    formulas: Collection[ParsedFormula],
+    table: Table,
+    scope: Mapping[str, Any],
+    known: Mapping[str, Column] | None = None,
 ) -> tuple[dict[str, Column], dict[str, Any]]:
-    """The columns that formulas use, and a snapshot of whatever else they take from the caller's `scope`."""
+    """The columns that formulas use, and a snapshot of whatever else they take from the caller's `scope`.
+
+    Columns that are `known` are not read again.
+    """
     columns: dict[str, Column] = {}
     captured: dict[str, Any] = {}
     for expression in (part for formula in formulas for part in formula.responses + formula.factors):
@@ -43,6 +49,8 @@ def gather(
                     raise DataError(f"There is no function {name!r}. {_FROM_R.get(name) or nearest(name, FUNCTIONS)}")
             elif name in columns:
                 continue
+            elif known and name in known:
+                columns[name] = known[name]
             elif name in table.names:
                 columns[name] = table.column(name)
             elif name in scope and "value" in roles and _has_length(scope[name], len(table.index)):

@@ -69,13 +69,13 @@ def estimate(problem: Problem, options: Options, start: np.ndarray | None = None
     if not np.isfinite(found.loglik):
         raise DataError(f"The likelihood is zero or not finite at the starting values. {_start_advice(problem, start)}")
     limit, spent = None, int(found.steps)
-    if not is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype):
+    if not (is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype) and problem.is_curved(found)):
         if _may_separate(problem) and (settled := find_limit(problem)):
             start = problem.start()
             limit, problem = settled
             found = problem.maximise(start, tol, max_iter)
             spent = int(found.steps)
-        while not (found.converged and _is_at_rest(problem, found)):
+        while not (found.converged and problem.is_curved(found) and _is_at_rest(problem, found)):
             if spent >= max_iter:
                 moving = f"the next step is {found.decrement:.2g} standard errors long, against tol={tol:.2g}"
                 raise _not_converged(
@@ -111,11 +111,6 @@ def _is_at_rest(problem: Problem, found: newton.Maximum) -> bool:
         np.concatenate([intercepts, (slopes.T @ X).ravel()])
         for intercepts, slopes in (layout.split(problem.untied(point.params)) for point in (found, again))
     )
-    if not (layout.has_limits or problem.shrinkage is not None):
-        # Nothing else rules out a direction in which the information is only rounding.
-        inflation = np.diag(again.cov) * np.diag(problem.penalised(found.params).information)
-        if not inflation.max() * np.finfo(problem.dtype).eps < 1e-4:
-            return False
     return bool(again.converged and (np.abs(after - before) <= _AT_REST * (problem.unit + np.abs(before))).all())
 
 

@@ -86,5 +86,4 @@ class Margins:
             by_level[winners, rows] += counted
             by_level[losers, rows] -= counted
         loadings = self._scores.T @ (by_level / self._lengths)
-        by_slope = layout.family.slope_sign * (self.X @ layout.fold(loadings).T)
-        return self.objective.tied(layout.join(loadings.sum(axis=1), by_slope))
+        return self.objective.tied(layout.carry_sum(loadings, self.X))

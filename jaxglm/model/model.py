@@ -89,6 +89,21 @@ class Model:
         params[~self.problem.free] = 0
         return self.basis.from_user(self.problem, params)
 
+    @cached_property
+    def identified(self) -> np.ndarray:
+        """The coefficients that are neither aliased nor withheld."""
+        return (self.problem.free if self.withheld is None else self.problem.free & ~self.withheld)[self.reported]
+
+    def term_of_coefficients(self) -> np.ndarray:
+        """Empty text for an intercept."""
+        labels = np.array([*(regressor.label for regressor in self.design.regressors), ""])
+        return labels[self.structure.column_of[self.reported]]
+
+    def functionals(self) -> np.ndarray:
+        """The matrix that gives the reported coefficients from the standardised parameters."""
+        free = self.problem.free
+        return self.basis.to_user(self.problem, np.diag(free.astype(float)))[self.reported]
+
     def starting_point(self, options: Options) -> np.ndarray | None:
         values = options.starting_values(self.names, self.problem.free[self.reported])
         return None if values is None else self.params_of(values)

@@ -59,7 +59,7 @@ class Query:
             raise DataError("The model's offset was given as values. Pass those of the new rows as offset=.")
         if design.inputs is None:
             matrix = Matrix.read("X", data)
-            X = design.extended(matrix.like(len(design.terms), design.labels))
+            X = design.picked(matrix.like(design.n_given, design.labels))
             table, pieces = matrix.rows, iter([(slice(None), X)] * bool(len(X)))
         else:
             table = Table(data)

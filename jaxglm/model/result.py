@@ -37,9 +37,7 @@ class Fit:
     @cached_property
     def _coef(self) -> np.ndarray:
         model = self._model
-        coef = self._estimate.coefficients(model.basis)
-        coef[~model.problem.free if model.withheld is None else ~model.problem.free | model.withheld] = np.nan
-        return coef[model.reported]
+        return np.where(model.identified, self._estimate.coefficients(model.basis)[model.reported], np.nan)
 
     @cached_property
     @serial_blas

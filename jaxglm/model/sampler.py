@@ -33,24 +33,26 @@ class Sampler:
     totals: np.ndarray | None  # where counts are drawn
 
     @classmethod
-    def of(cls, fit: Fit, tool: str) -> "Sampler":
+    def of(cls, fit: Fit, tool: str, by_unit: bool = False) -> "Sampler":
         require_probabilities(fit, tool)
         model, layout = fit._model, fit._model.layout
         if model.design.selection.has_fractional_weights():
             raise DataError(f"{tool} draws whole units, but some weights are fractional.")
         totals, rows = np.rint(model.frequencies).astype(np.int64), np.arange(len(model.frequencies))
         y, fitted_rows = model.problem.y[model.problem.used_rows], predicted.fitted_rows(model)
+        by_unit = by_unit or layout.family.numeric or bool((totals == 1).all())
+        if by_unit and totals.sum() > _MOST_UNITS:
+            raise DataError(f"{tool} would draw {totals.sum():,} units, over the limit of {_MOST_UNITS:,}.")
+        rows = rows.repeat(totals) if by_unit else rows
         if layout.family.numeric:
-            if totals.sum() > _MOST_UNITS:
-                raise DataError(f"{tool} would draw {totals.sum():,} units, over the limit of {_MOST_UNITS:,}.")
-            rows, z = rows.repeat(totals), predicted.link(model, fit._estimate, *fitted_rows)
+            z = predicted.link(model, fit._estimate, *fitted_rows)
             return cls(layout, rows, y[rows], z[:, rows], float(fit.dispersion), None)
         probs = predicted.fitted(model, fit._estimate, *fitted_rows)
         if np.isnan(probs).any():
             raise DataError(f"{tool} needs probabilities for every row, but separation leaves some of them open.")
         probs = probs / probs.sum(axis=0)
-        if (totals == 1).all():
-            return cls(layout, rows, y, probs[:-1].cumsum(axis=0), 1, None)
+        if by_unit:
+            return cls(layout, rows, y[rows], probs[:-1].cumsum(axis=0)[:, rows], 1, None)
         return cls(
             layout, rows.repeat(layout.n_levels), np.tile(np.arange(layout.n_levels), len(rows)), probs, 1, totals
         )

@@ -1,7 +1,7 @@
 """A model's coefficients: their names, their places among the layout's parameters, and what ties them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -89,23 +89,23 @@ def kinds_of(design: Design, options: Options) -> list[Kind]:
     if not isinstance(chosen, Mapping):
         kinds = {part: Kind(part, bool(chosen) and part == MAIN) for part in design.intercepts}
         return [kinds[regressor.part] for regressor in design.regressors]
-    scores = {term_named(design, name, "nonparallel"): values for name, values in chosen.items()}
+    scores = {term_named(design.terms, name, "nonparallel"): values for name, values in chosen.items()}
     return [
         Kind(MAIN, True, scores[term]) if part == MAIN and term in scores else Kind(part)
         for _, term, part in design.regressors
     ]
 
 
-def term_named(design: Design, name: str, option: str) -> str:
+def term_named(terms: Sequence[str], name: str, option: str) -> str:
     """The formula's own spelling of a term, whatever the spaces, the quotes and the order of its factors."""
 
     def spelling(term: str) -> list[str]:
-        return sorted("".join(term.replace("`", "").replace('"', "'").split()).split(":"))
+        return sorted("".join(str(term).replace("`", "").replace('"', "'").split()).split(":"))
 
-    for term in [name] if name in design.terms else design.terms:
+    for term in [name] if name in terms else terms:
         if spelling(term) == spelling(name):
             return term
-    raise DataError(f"{option} names {name!r}, which is not a term of the formula. {nearest(name, design.terms)}")
+    raise DataError(f"{option} names {name!r}, which is not a term of the formula. {nearest(name, terms)}")
 
 
 def centred_columns(design: Design) -> np.ndarray:

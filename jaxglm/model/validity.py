@@ -41,7 +41,7 @@ def require_probabilities(fit: Fit, tool: str) -> None:
         )
 
 
-def require_levels(fit: Fit, tool: str) -> None:
-    check_fit(fit)
-    if fit.family.numeric:
-        raise DataError(f"{tool} needs a response with levels, which the {fit.family.title} family does not have.")
+def require_finite(fit: Fit, tool: str) -> None:
+    require_errors(fit, tool)
+    if fit._estimate.limit is not None:
+        raise DataError(f"{tool} needs finite estimates, and this fit is separated. Refit with penalty=jg.Firth().")

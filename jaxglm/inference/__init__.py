@@ -1,0 +1,1 @@
+"""Functions of a `Fit`: tests, intervals, diagnostics and effects."""

@@ -1,0 +1,72 @@
+"""`goodness_of_fit` and `r_squared`."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.core.families import Custom
+from jaxglm.errors import DataError, warn
+from jaxglm.inference.tables import table_of_tests
+from jaxglm.model import predicted
+from jaxglm.model.result import Fit
+from jaxglm.model.validity import check_fit, require_likelihood, require_probabilities
+from jaxglm.runtime.threads import serial_blas
+
+
+@serial_blas
+def goodness_of_fit(fit: Fit) -> pd.DataFrame:
+    """Pearson's and the deviance test against a saturated model, over the distinct patterns of the predictors.
+
+    The p-values need large counts. By Cochran's rule, `sparse` is True, with a warning, if an expected count is under
+    1 or more than a fifth are under 5. That is always so with a continuous predictor.
+
+    >>> import jaxglm as jg
+    >>> fit = jg.fit("ideology ~ party", jg.datasets.ideology(), "cumulative", weights="count")
+    >>> jg.goodness_of_fit(fit).statistic.round(2).to_dict()
+    {'pearson': 3.66, 'deviance': 3.69}
+    """
+    require_likelihood(fit, "goodness_of_fit", "wald_test of further terms")
+    require_probabilities(fit, "goodness_of_fit")
+    if fit.family.numeric and not fit.family.counts_events:
+        raise DataError(f"goodness_of_fit needs counts or levels, which the {fit.family.title} family does not have.")
+    model, (X, offset) = fit._model, predicted.fitted_rows(fit._model)
+    columns = pd.DataFrame(np.column_stack([X, np.zeros(len(X)) if offset is None else offset]))
+    pattern = columns.groupby(list(columns), sort=False).ngroup().to_numpy()
+    first = np.unique(pattern, return_index=True)[1]
+    fitted = predicted.fitted(model, fit._estimate, X[first], None if offset is None else offset[first])
+    y, weights = model.problem.y[model.problem.used_rows], model.frequencies
+    expected = fitted * np.bincount(pattern, weights)
+    if fit.family.numeric:
+        observed, n_free = np.bincount(pattern, weights * y)[None], len(first)
+    else:
+        observed = np.bincount(y * len(first) + pattern, weights, expected.size).reshape(expected.shape)
+        n_free = expected.size - len(first)
+
+    pearson = ((observed - expected) ** 2 / np.where(expected == 0, 1, expected)).sum()
+    df = n_free - fit.n_params
+    if sparse := bool(df > 0 and (expected.min() < 1 or (expected < 5).mean() > 0.2)):
+        warn(
+            f"The cells are too sparse for these p-values: {(expected < 5).mean():.0%} of {expected.size:,} expected "
+            f"counts are under 5, and the least is {expected.min():.2g}. Test further terms, or plot the residuals."
+        )
+    deviance = 2 * special.kl_div(observed, expected).sum()
+    return table_of_tests(["pearson", "deviance"], [pearson, deviance], [df, df], sparse=sparse)
+
+
+def r_squared(fit: Fit) -> pd.Series:
+    """`mcfadden`, `cox_snell` and `nagelkerke`, against the null model. For `Gaussian`, `ordinary` and `adjusted`."""
+    check_fit(fit)
+    require_probabilities(fit, "r_squared")
+    if isinstance(fit.family, Custom):
+        raise DataError("r_squared has no meaning for a Custom family, whose likelihood may be a density.")
+    problem = fit._model.problem
+    if fit.family.has_dispersion:
+        left = fit.deviance / fit.null_deviance
+        adjusted = 1 - left * (fit.nobs - fit._model.design.intercept) / fit.df_resid if fit.df_resid > 0 else np.nan
+        return pd.Series({"ordinary": 1 - left, "adjusted": np.nan if fit.penalty else adjusted}, name="r_squared")
+    null = problem.full_loglik(-fit.null_deviance / 2)
+    cox_snell = -np.expm1(2 * (null - fit.loglik) / problem.total_weight)
+    nagelkerke = cox_snell / -np.expm1(2 * null / problem.total_weight)
+    return pd.Series(
+        {"mcfadden": 1 - fit.loglik / null, "cox_snell": cox_snell, "nagelkerke": nagelkerke}, name="r_squared"
+    )

@@ -1,0 +1,65 @@
+"""`anova` and `drop1`."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.errors import DataError
+from jaxglm.inference.nesting import check_nested
+from jaxglm.inference.refit import Submodels
+from jaxglm.inference.tables import table_of_tests
+from jaxglm.model.result import Fit
+from jaxglm.model.validity import require_likelihood, require_probabilities
+from jaxglm.runtime.threads import parallel_map, serial_blas
+
+
+@serial_blas
+def anova(*fits: Fit) -> pd.DataFrame:
+    """Likelihood-ratio tests of nested models on the same rows, from the smallest to the largest.
+
+    Each row tests a model against the one before it. An ordinal model may be compared with a `Categorical` one, as
+    is customary; unless it is a special case of it, `note` says that the test is approximate.
+    """
+    if len(fits) < 2:
+        raise DataError("anova compares two or more fits. To test the terms of one, use drop1.")
+    for fit in fits:
+        require_likelihood(fit, "anova", "wald_test on the larger model")
+        require_probabilities(fit, "anova")
+        if fit.penalty is not None:
+            raise DataError("anova cannot compare Firth() fits, whose penalties differ. drop1 keeps the penalty fixed.")
+    exact = [True, *(check_nested(small._model, large._model) for small, large in pairwise(fits))]
+    loglik, n_params = (np.array([getattr(fit, name) for fit in fits], float) for name in ("loglik", "n_params"))
+    return table_of_tests(
+        pd.RangeIndex(len(fits), name="model"),
+        2 * np.diff(loglik, prepend=np.nan),
+        np.diff(n_params, prepend=np.nan),
+        n_params=n_params,
+        loglik=loglik,
+        aic=[fit.aic for fit in fits],
+        formula=[fit.formula or " + ".join(fit.terms) for fit in fits],
+        note=np.where(exact, "", "approximate: the models are not nested"),
+    )
+
+
+@serial_blas
+def drop1(fit: Fit) -> pd.DataFrame:
+    """A likelihood-ratio test for each term that is in no higher-order term. As R's `drop1(test="LRT")`.
+
+    Under `Firth` the ratio is of penalised likelihoods, with the full model's penalty, as in R's `logistf`.
+
+    >>> import jaxglm as jg
+    >>> jg.drop1(jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")).p_value.round(4).to_dict()
+    {'ses': 0.0641, 'life': 0.0053}
+    """
+    require_likelihood(fit, "drop1", "wald_test")
+    require_probabilities(fit, "drop1")
+    models = Submodels(fit)
+    terms, full = models.droppable(models.factors), models.full
+    refits = list(parallel_map(lambda term: models.without([term], full), terms))
+    statistic = np.array([2 * (full.loglik - refit.loglik) for refit in refits])
+    df = np.array([full.n_params - refit.n_params for refit in refits])
+    aic = fit.aic + statistic - 2 * df if fit.penalty is None else np.nan
+    return table_of_tests(
+        pd.Index(terms, name="term"), statistic, df, aic=aic, status=[refit.status for refit in refits]
+    )

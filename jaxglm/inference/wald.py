@@ -1,0 +1,73 @@
+"""`wald_test` and `contrast`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.errors import DataError, listing
+from jaxglm.inference.hypotheses import Combinations, combinations
+from jaxglm.inference.tables import table_of_tests
+from jaxglm.model.result import Fit, wald_table
+from jaxglm.model.validity import require_errors
+
+
+def contrast(fit: Fit, combination: Any, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:
+    """The columns of `tidy` for linear combinations of the coefficients, with the fit's covariance.
+
+    Args:
+        combination: Text such as `"dose + dose:sex[T.M]"`, a mapping of names to weights, a list of those, or a
+            matrix with a column for each coefficient.
+        exponentiate: Whether to give odds or rate ratios.
+
+    >>> import jaxglm as jg
+    >>> fit = jg.fit("impairment ~ ses * life", jg.datasets.mental(), "cumulative")
+    >>> jg.contrast(fit, "life + ses:life", exponentiate=True).estimate.round(2).to_dict()
+    {'life + ses:life': 1.27}
+    """
+    require_errors(fit, "contrast")
+    read = combinations(fit._model, combination)
+    estimate, cov = _estimated(fit, read)
+    errors = np.where(np.isfinite(estimate), np.sqrt(np.diag(cov).clip(0)), np.nan)
+    return wald_table(estimate, errors, fit._df, pd.Index(read.labels), level, exponentiate)
+
+
+def wald_test(fit: Fit, hypothesis: Any) -> pd.DataFrame:
+    """One joint test, with the fit's covariance. For `Gaussian` the p-value is that of the F test.
+
+    Args:
+        hypothesis: Equations such as `"a = b, c = 0"`, the name of a term, or anything that `contrast` takes. A
+            combination without an equals sign is tested against zero.
+    """
+    require_errors(fit, "wald_test")
+    read = combinations(fit._model, hypothesis)
+    estimate, cov = _estimated(fit, read)
+    if not np.isfinite(estimate).all():
+        unknown = np.array(read.labels)[~np.isfinite(estimate)].tolist()
+        raise DataError(f"wald_test needs finite estimates, but {listing(unknown)} is aliased or separated. See drop1.")
+    equations = np.column_stack([read.matrix, read.values]) / np.abs(read.matrix).max(axis=1, keepdims=True)
+    df = np.linalg.matrix_rank(equations[:, :-1])
+    if np.linalg.matrix_rank(equations) > df:
+        raise DataError(f"The equations of {hypothesis!r} contradict each other.")
+    return table_of_tests([", ".join(read.labels)], [quadratic_form(estimate, cov, df)], [df], fit._df)
+
+
+def quadratic_form(estimate: np.ndarray, cov: np.ndarray, rank: int) -> float:
+    """The squared length of `estimate` in standard errors. NaN if `cov` lacks the `rank`, as with too few clusters."""
+    errors = np.sqrt(np.diag(cov).clip(0))
+    if not (errors > 0).all():
+        return np.nan
+    values, vectors = (part[..., -rank:] for part in np.linalg.eigh(cov / np.outer(errors, errors)))
+    return float(((estimate / errors @ vectors) ** 2 / values).sum()) if values[0] > 1e-13 * values[-1] else np.nan
+
+
+def _estimated(fit: Fit, read: Combinations) -> tuple[np.ndarray, np.ndarray]:
+    """A combination can be finite under separation though its parts are not."""
+    model, found = fit._model, fit._estimate
+    functionals = read.matrix @ model.functionals()
+    estimate = functionals @ found.params - read.values
+    if found.limit is not None:
+        signs = found.limit.signs(functionals)
+        estimate[signs != 0] = signs[signs != 0] * np.inf
+    estimate[read.matrix[:, ~model.identified].any(axis=1)] = np.nan
+    return estimate, functionals @ fit._internal_cov @ functionals.T
