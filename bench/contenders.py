@@ -237,7 +237,7 @@ def firthmodels(data: Data) -> Call:
 
     def call() -> tuple[Any, Any]:
         model = FirthLogisticRegression().fit(data["X"], data["y"])
-        return np.r_[model.intercept_, model.coef_], np.r_[model.intercept_bse_, model.bse_]
+        return np.r_[model.intercept_, model.coef_], None
 
     return call
 

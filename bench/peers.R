@@ -40,19 +40,16 @@ peer <- switch(arguments[2],
       list(fit$coefficients, fit$se)
     }
   }),
-  brglmFit = function(X, y, ...) {
-    fit <- brglm2::brglmFit(cbind(1, X), y, family = binomial(), control = list(type = "AS_mean"))
-    list(fit$coefficients, sqrt(diag(chol2inv(fit$R))))
-  },
   logistf = function(X, y, ...) list(logistf::logistf(y ~ X, pl = FALSE)$coefficients, NULL),
   glmnet = function(X, y, ...) {
     family <- if (all(y %in% 0:1)) "binomial" else "gaussian"
-    fit <- glmnet::glmnet(X, y, family, alpha = 0.5, lambda = 0.01, standardize = FALSE, thresh = 1e-9)
+    fit <- glmnet::glmnet(X, y, family, alpha = 0.5, lambda = 0.01, standardize = FALSE, control = list(thresh = 1e-9))
     list(as.numeric(coef(fit)), NULL)
   },
   # The first two columns have a slope at each split, which these peers list in other orders.
   clm.nominal = function(X, y, ...) {
-    fit <- ordinal::clm.fit(factor(y), cbind("(Intercept)" = 1, X[, -(1:2)]), N = cbind("(Intercept)" = 1, X[, 1:2]))
+    fit <- ordinal::clm.fit(factor(y), cbind("(Intercept)" = 1, X[, -(1:2)]), N = cbind("(Intercept)" = 1, X[, 1:2]),
+                            control = list(convergence = "silent"))
     with_errors(fit$coefficients * rep(c(1, -1, 1), c(4, 8, ncol(X) - 2)), fit$Hessian)
   },
   cumulative = function(X, y, ...) {
@@ -72,12 +69,13 @@ peer <- switch(arguments[2],
 X <- t(read("X"))
 colnames(X) <- paste0("x", seq_len(ncol(X)))
 y <- if (!is.null(shapes$y)) read("y")
+frame <- formula <- NULL  # global, where the tools that refit look for them
 member <- switch(arguments[3],
   single = function(i) peer(X, y),
   tool = local({
-    table <<- data.frame(X, y = if (max(y) > 1) ordered(y) else y)
+    frame <<- data.frame(X, y = if (max(y) > 1) ordered(y) else y)
     formula <<- reformulate(colnames(X), "y", env = globalenv())
-    fit <- if (max(y) > 1) ordinal::clm(formula, data = table) else glm(formula, binomial, table)
+    fit <- if (max(y) > 1) ordinal::clm(formula, data = frame) else glm(formula, binomial, frame)
     function(i) switch(arguments[2],
       confint = list(c(t(suppressMessages(confint(fit))[colnames(X), ])), NULL),
       drop1 = list(drop1(fit, test = "Chisq")$LRT[-1], NULL),

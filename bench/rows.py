@@ -30,7 +30,6 @@ _R_PACKAGES = {
     "rms": "lrm.fit orm.fit",
     "ordinal": "clm.fit clm.nominal clm.scale",
     "VGAM": "acat sratio cumulative",
-    "brglm2": "brglmFit",
     "stats": "confint drop1",
     "MASS": "stepAIC",
     "marginaleffects": "avg_slopes",
@@ -220,7 +219,7 @@ MODELS = {
         "Firth, Bernoulli 50k x 20",
         partial(data.single, 50_000, 20, "binary"),
         ("model", "bernoulli", {"penalty": ["Firth"]}),
-        [Contender("firthmodels", "python:firthmodels", ("firthmodels",)), _r("brglmFit"), _r("logistf")],
+        [Contender("firthmodels", "python:firthmodels", ("firthmodels",)), _r("logistf")],
         2,
     ),
     "net-bernoulli": Row(

@@ -17,6 +17,8 @@ from scipy.linalg import lapack
 State = TypeVar("State")
 
 _LARGEST_SWEEP = 64
+_SHORTEST_CHAIN = 100
+_lapack: Any = lapack  # its functions have no types
 
 
 def namespace(array: Any) -> Any:
@@ -35,6 +37,11 @@ def while_loop(xp: Any, unfinished: Callable[[State], Any], body: Callable[[Stat
     return state
 
 
+def plus_diagonal(matrix: Any, values: Any) -> Any:
+    xp = namespace(matrix)
+    return matrix if xp is np and not values.any() else matrix + xp.diag(values)
+
+
 def solve_positive(matrix: Any, vector: Any) -> Any:
     """The result is NaN unless `matrix` is positive definite."""
     return inverse_positive(matrix) @ vector if namespace(matrix) is jnp else _solve_on_host(matrix, vector)
@@ -47,17 +54,15 @@ def inverse_positive(matrix: Any) -> Any:
     run in, so as many concurrent calls as there are cores hang for ever.
     """
     if namespace(matrix) is np:
-        inverse = _solve_on_host(matrix, np.eye(len(matrix)))
-    else:
-        inverse = _swept(matrix)[0] if len(matrix) <= _LARGEST_SWEEP else _inverse_one_at_a_time(matrix)
+        return _inverse_on_host(matrix)
+    inverse = _swept(matrix)[0] if len(matrix) <= _LARGEST_SWEEP else _inverse_one_at_a_time(matrix)
     return (inverse + inverse.T) / 2
 
 
 def log_determinant(matrix: Any) -> Any:
     """The result is NaN unless `matrix` is positive definite."""
     if namespace(matrix) is np:
-        root, failed = lapack.dpotrf(matrix, lower=True)  # pyright: ignore[reportAttributeAccessIssue]
-        return np.float64(np.nan if failed else 2 * np.log(np.diag(root)).sum())
+        return 2 * np.log(np.diag(_root_on_host(matrix))).sum()
     pivots = _swept(matrix)[1] if len(matrix) <= _LARGEST_SWEEP else jnp.diagonal(_root_one_at_a_time(matrix)) ** 2
     return jnp.log(pivots).sum()
 
@@ -72,9 +77,45 @@ def solve_among(matrix: Any, vector: Any, among: Any) -> Any:
     return solution
 
 
+def _root_on_host(matrix: np.ndarray) -> np.ndarray:
+    root, failed = _lapack.dpotrf(matrix.T, lower=True)  # the transpose is in LAPACK's order already
+    return np.full_like(root, np.nan) if failed else root
+
+
 def _solve_on_host(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    _, solution, failed = lapack.dposv(matrix, right, lower=True)  # pyright: ignore[reportAttributeAccessIssue]
-    return np.full_like(solution, np.nan) if failed else solution
+    if size := _chain_length(matrix):
+        return _solve_with_chain(matrix, right.reshape(len(right), -1), size).reshape(right.shape)
+    return _lapack.dpotrs(_root_on_host(matrix), right, lower=True)[0]
+
+
+def _inverse_on_host(matrix: np.ndarray) -> np.ndarray:
+    if not len(matrix) or _chain_length(matrix):
+        return _solve_on_host(matrix, np.eye(len(matrix), order="F")) if len(matrix) else matrix
+    lower = _lapack.dpotri(_root_on_host(matrix), lower=True, overwrite_c=True)[0]
+    return lower + lower.T - np.diag(lower.diagonal())
+
+
+def _chain_length(matrix: np.ndarray) -> int:
+    """The size of a long tridiagonal block at the top left, such as many thresholds give; otherwise 0."""
+    if len(matrix) < _SHORTEST_CHAIN or matrix[0, 2:_SHORTEST_CHAIN].any():
+        return 0
+    size = 2 + int(np.argmax(np.append(matrix[0, 2:] != 0, True)))
+    in_band = sum(np.count_nonzero(matrix[:size, :size].diagonal(shift)) for shift in (-1, 0, 1))
+    return size if np.count_nonzero(matrix[:size, :size] != 0) == in_band else 0
+
+
+def _solve_with_chain(matrix: np.ndarray, right: np.ndarray, size: int) -> np.ndarray:
+    """By the Schur complement of that block, which costs next to nothing to solve with."""
+    edge, rest = matrix[:size, size:], matrix[size:, size:]
+    *factors, failed = _lapack.dpttrf(matrix.diagonal()[:size], matrix.diagonal(1)[: size - 1])
+    if failed:
+        return np.full(right.shape, np.nan)
+    upper = _lapack.dpttrs(*factors, right[:size])[0]
+    if not len(rest):
+        return upper
+    leaning = _lapack.dpttrs(*factors, edge)[0]
+    lower = _solve_on_host(rest - edge.T @ leaning, right[size:] - edge.T @ upper)
+    return np.vstack([upper - leaning @ lower, lower])
 
 
 def _swept(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:

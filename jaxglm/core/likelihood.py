@@ -9,7 +9,7 @@ import jax
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
-from jaxglm.core.backend import log_determinant, namespace
+from jaxglm.core.backend import log_determinant, namespace, plus_diagonal
 from jaxglm.core.derivatives import Derivatives
 from jaxglm.core.layout import Layout, Ties
 from jaxglm.core.penalties import Shrinkage
@@ -80,7 +80,7 @@ class Likelihood(Objective, ABC):
         """The size of the predictors, where they are in the response's own units."""
         if not self.layout.family.has_dispersion:
             return 1
-        size = self._mean(abs(self.y)) + (0 if self.offset is None else self._mean(abs(self.offset)))
+        size = self.mean(abs(self.y)) + (0 if self.offset is None else self.mean(abs(self.offset)))
         return size + (size == 0)
 
     def default_tolerance(self) -> Any:
@@ -88,8 +88,8 @@ class Likelihood(Objective, ABC):
 
     def start(self) -> Any:
         layout = self.layout
-        observed = self._mean(self.y)[None] if layout.family.numeric else self.counts
-        mean_offset = 0 if self.offset is None else self._mean(self.offset)
+        observed = self.mean(self.y)[None] if layout.family.numeric else self.counts
+        mean_offset = 0 if self.offset is None else self.mean(self.offset)
         start = layout.start(observed, mean_offset, len(layout.split(self.free)[1]), self.ties)
         return namespace(start).where(self.free, start, 0)
 
@@ -115,7 +115,6 @@ class Likelihood(Objective, ABC):
         at = (
             self.derivatives(params) if information is None else Derivatives(*self.value_and_score(params), information)
         )
-        xp = namespace(at.score)
         if self.firth is not None:
             expected = at.information if self.layout.canonical else self.total(exact.expected_information, params)
             bonus = log_determinant(newton.among(expected, self.firth)) / 2
@@ -124,7 +123,9 @@ class Likelihood(Objective, ABC):
         if self.shrinkage is not None:
             ridge = self.total_weight * self.shrinkage.ridge
             return Derivatives(
-                at.loglik - (ridge * params**2).sum() / 2, at.score - ridge * params, at.information + xp.diag(ridge)
+                at.loglik - (ridge * params**2).sum() / 2,
+                at.score - ridge * params,
+                plus_diagonal(at.information, ridge),
             )
         return at
 
@@ -171,7 +172,7 @@ class Likelihood(Objective, ABC):
         family = self.layout.family
         return family.full_loglik(loglik, self.y, self.row_weights) if family.numeric else loglik
 
-    def _mean(self, values: Any) -> Any:
+    def mean(self, values: Any) -> Any:
         return (self.row_weights * values).sum() / self.total_weight
 
 

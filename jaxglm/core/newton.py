@@ -7,7 +7,9 @@ outside `free` keep their starting values: padding, aliased columns and an absen
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxglm.core.backend import choose, inverse_positive, namespace, solve_positive, while_loop
+import numpy as np
+
+from jaxglm.core.backend import choose, inverse_positive, namespace, plus_diagonal, solve_positive, while_loop
 from jaxglm.core.derivatives import Derivatives
 from jaxglm.core.lasso import lasso_step
 
@@ -30,6 +32,7 @@ class _State(NamedTuple):
     gain: Any  # what that promises, to first order
     correction: Any  # what secants have added to an inexact information
     decrement: Any
+    remainder: Any  # what is held against the tolerance
     concave: Any
     steps: Any
 
@@ -65,16 +68,18 @@ def maximise(
     def unfinished(state: _State) -> Any:
         stuck = (state.steps > 0) & ~(xp.abs(state.params + state.step - state.params) > 0).any()
         unsolved = lasso is not None and ~state.concave
-        return ((state.decrement > tol * unit) | unsolved) & (state.steps < max_iter) & ~stuck
+        return ((state.remainder > tol * unit) | unsolved) & (state.steps < max_iter) & ~stuck
 
     def iterate(state: _State) -> _State:
         return _advance(state, pinned(evaluate(state.params + state.step), free), lasso, unit)
 
     nothing = Derivatives(-infinity, zero, xp.diag(zero))
     correction = xp.diag(zero) if inexact else None
-    state = _State(start, nothing, zero, zero[0], correction, infinity, xp.asarray(False), xp.asarray(0, xp.int32))
+    state = _State(
+        start, nothing, zero, zero[0], correction, infinity, infinity, xp.asarray(False), xp.asarray(0, xp.int32)
+    )
     state = while_loop(xp, unfinished, iterate, state)
-    converged = (state.decrement <= tol * unit) & state.concave
+    converged = (state.remainder <= tol * unit) & state.concave
     params = xp.where(converged, state.params + state.step, state.params)
     return Maximum(
         params=params,
@@ -104,12 +109,20 @@ def pinned(at: Derivatives, free: Any) -> Derivatives:
 
 def among(information: Any, free: Any) -> Any:
     xp = namespace(information)
+    if _is_all(free):
+        return information
     return xp.where(free[:, None] & free[None], information, xp.eye(len(free), dtype=information.dtype))
 
 
 def inverse_among(information: Any, free: Any) -> Any:
     """Zero outside `free`, and NaN unless positive definite within."""
-    return namespace(information).where(free[:, None] & free[None], inverse_positive(among(information, free)), 0)
+    inverse = inverse_positive(among(information, free))
+    return inverse if _is_all(free) else namespace(inverse).where(free[:, None] & free[None], inverse, 0)
+
+
+def _is_all(free: Any) -> bool:
+    """Known only on the host, where it saves passes over a large matrix."""
+    return isinstance(free, np.ndarray) and bool(free.all())
 
 
 def _advance(state: _State, trial: Derivatives, lasso: Any, unit: Any) -> _State:
@@ -136,7 +149,13 @@ def _advance(state: _State, trial: Derivatives, lasso: Any, unit: Any) -> _State
     longest = 4 * (unit + xp.abs(params).max())
     share = longest / xp.maximum(xp.abs(step).max(), longest)
 
-    moved = _State(params, trial, share * step, share * gain, correction, decrement, concave, state.steps + 1)
+    # An inexact step leaves a share of its length, about that of the step before.
+    rate = xp.where(state.decrement < unit, decrement / state.decrement, 1)
+    remainder = decrement if correction is None else decrement * xp.clip(5 * rate, 1e-3, 1)
+
+    moved = _State(
+        params, trial, share * step, share * gain, correction, decrement, remainder, concave, state.steps + 1
+    )
     stayed = state._replace(step=state.step / 2, gain=state.gain / 2, steps=state.steps + 1)
     return choose(finite & improved & xp.isfinite(decrement), moved, stayed)
 
@@ -155,13 +174,15 @@ def _ascent(at: Derivatives, finite: Any) -> tuple[Any, Any]:
     """The Newton step, and whether it needed no ridge. Cauchit likelihoods are not concave everywhere."""
     xp = namespace(at.score)
     curvature = xp.abs(xp.diagonal(at.information))
-    ridge = xp.diag(curvature + 1e-8 * (curvature.max() + xp.abs(at.score).max()) + 1e-30)
+    ridge = curvature + 1e-8 * (curvature.max() + xp.abs(at.score).max()) + 1e-30
 
     def failed(attempt: tuple[Any, Any]) -> Any:
         return finite & ~xp.isfinite(attempt[0]).all() & (attempt[1] < 1e12)
 
     def retry(attempt: tuple[Any, Any]) -> tuple[Any, Any]:
-        return solve_positive(at.information + attempt[1] * ridge, at.score), xp.maximum(10 * attempt[1], 1e-4)
+        return solve_positive(plus_diagonal(at.information, attempt[1] * ridge), at.score), xp.maximum(
+            10 * attempt[1], 1e-4
+        )
 
     step, next_size = while_loop(xp, failed, retry, (xp.full_like(at.score, xp.nan), xp.zeros((), at.score.dtype)))
     return step, next_size <= 1e-4

@@ -186,7 +186,9 @@ def _follow(model: Model, rows: Problem, alphas: np.ndarray, tol: float) -> np.n
         problem, found = replace(rows, shrinkage=_at(model, alpha).problem.shrinkage), None
         if len(params) <= MAX_PARAMETERS:
             information = problem.derivatives(params).information if information is None else information
-            found = problem.maximise(params, tol, 4 * _STEPS_WHILE_FRESH, information)
+            found = problem.maximise(
+                _extrapolated(path, alphas) if len(path) > 1 else params, tol, 4 * _STEPS_WHILE_FRESH, information
+            )
             information = information if found.steps <= _STEPS_WHILE_FRESH else None
         try:
             arrived = found is not None and found.converged and problem.is_curved(found)
@@ -195,3 +197,10 @@ def _follow(model: Model, rows: Problem, alphas: np.ndarray, tol: float) -> np.n
             raise ConvergenceError(f"At alpha={alpha:.3g}: {error} Or pass larger alphas.") from error
         path.append(params)
     return np.array(path)
+
+
+def _extrapolated(path: list[np.ndarray], alphas: np.ndarray) -> np.ndarray:
+    """The path is nearly straight in alpha, except where a coefficient reaches zero."""
+    before, last, wanted = alphas[len(path) - 2 : len(path) + 1]
+    guess = path[-1] + (path[-1] - path[-2]) * min((wanted - last) / (last - before), 1)
+    return np.where(guess * path[-1] > 0, guess, path[-1])

@@ -34,7 +34,7 @@ class Loaded:
         layout = layout_of(design, max(n_levels, 2), options)
         placement = Placement.choose(options.dtype, options.devices, near=X)
         basis, sample = _sampled(design, X)
-        tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement)
+        tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement, layout.n_intercepts**2)
         matrix = TiledMatrix.load(X, tiling, basis.centre, basis.scale)
         design = without_incomplete(design, X, matrix.not_finite, options.missing)
         if not design.selection.used().any():

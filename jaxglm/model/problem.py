@@ -16,6 +16,8 @@ from jaxglm.runtime.matrix import TiledMatrix
 from jaxglm.runtime.placement import Placement, compiled
 from jaxglm.runtime.threads import parallel_map
 
+_MOST_CANCELLATION = 1e-3
+
 
 def _block_sum(function: Callable[..., Any], layout: Layout, block: Rows, count: int, *arguments: Any) -> Any:
     return sum_over_tiles(partial(function, layout), block, count, *arguments)
@@ -58,11 +60,45 @@ class Problem(Likelihood):
 
     @property
     def counts(self) -> np.ndarray:
-        if "counts" not in self._placed:
-            numeric, n_levels = self.layout.family.numeric, self.layout.n_levels
-            counts = self.row_weights.sum()[None] if numeric else np.bincount(self.y, self.weights, n_levels)
-            self._placed["counts"] = counts.astype(np.float64)
-        return self._placed["counts"]
+        def count() -> Any:
+            if self.layout.family.numeric:
+                return [len(self.y) if self.weights is None else self.weights.sum()]
+            return np.bincount(self.y, self.weights, self.layout.n_levels)
+
+        return self._once("counts", lambda: np.array(count(), np.float64))
+
+    @property
+    def unit(self) -> Any:
+        return self._once("unit", lambda: super(Problem, self).unit)
+
+    def mean(self, values: np.ndarray) -> np.float64:
+        return (values.sum() if self.weights is None else self.weights @ values) / self.total_weight
+
+    def derivatives(self, params: np.ndarray) -> exact.Derivatives:
+        """A sum of squares is its own Taylor series, so one pass serves for as long as few digits cancel."""
+        if not self._is_quadratic:
+            return super().derivatives(params)
+        if (known := self._placed.get("series")) is not None:
+            origin, at = known
+            fall = at.information @ (params - origin)
+            loglik = at.loglik + (at.score - fall / 2) @ (params - origin)
+            if abs(loglik) >= _MOST_CANCELLATION * abs(at.loglik):
+                return exact.Derivatives(loglik, at.score - fall, at.information)
+        at = super().derivatives(params)
+        self._placed["series"] = params, at
+        return at
+
+    def value_and_score(self, params: np.ndarray) -> tuple[Any, Any]:
+        return self.derivatives(params)[:2] if self._is_quadratic else super().value_and_score(params)
+
+    @property
+    def _is_quadratic(self) -> bool:
+        return self.layout.family.has_dispersion and self.dtype == np.float64
+
+    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
+        if name not in self._placed:
+            self._placed[name] = compute()
+        return self._placed[name]
 
     def weights_at(self, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows)) if self.weights is None else self.weights[rows]
@@ -120,19 +156,18 @@ class Problem(Likelihood):
 
     @property
     def blocks(self) -> list[Rows]:
-        if "blocks" not in self._placed:
-            tiling = self.matrix.tiling
-            parts = {
-                "X": self.matrix.blocks,
-                "y": tiling.cut(self.y, self.layout.y_dtype(self.dtype)),
-                "weights": tiling.constant(1) if self.weights is None else tiling.cut(self.weights, self.dtype),
-                "offset": tiling.constant(0) if self.offset is None else tiling.cut(self.offset, self.dtype),
-            }
-            if self.possible is not None:
-                parts["possible"] = tiling.cut(self.possible, bool, fill=True)
-            if self.sampling is not None:
-                parts["sampling"] = tiling.cut(self.sampling, self.dtype)
-            self._placed["blocks"] = [
-                Rows(**dict(zip(parts, block, strict=True))) for block in zip(*parts.values(), strict=True)
-            ]
-        return self._placed["blocks"]
+        return self._once("blocks", self._place)
+
+    def _place(self) -> list[Rows]:
+        tiling = self.matrix.tiling
+        parts = {
+            "X": self.matrix.blocks,
+            "y": tiling.cut(self.y, self.layout.y_dtype(self.dtype)),
+            "weights": tiling.constant(1) if self.weights is None else tiling.cut(self.weights, self.dtype),
+            "offset": tiling.constant(0) if self.offset is None else tiling.cut(self.offset, self.dtype),
+        }
+        if self.possible is not None:
+            parts["possible"] = tiling.cut(self.possible, bool, fill=True)
+        if self.sampling is not None:
+            parts["sampling"] = tiling.cut(self.sampling, self.dtype)
+        return [Rows(**dict(zip(parts, block, strict=True))) for block in zip(*parts.values(), strict=True)]

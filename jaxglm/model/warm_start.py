@@ -15,11 +15,13 @@ from jaxglm.model.problem import Problem
 _LEAST_ROWS_PER_PARAMETER = 40
 _MOST_SAMPLE_STEPS = 12
 _MOST_SCORE_STEPS = 15
+_NEAR_FIRTH = 1e-2
 
 
 def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
     """The start, and a tolerance that is `tol` or safely looser. None where there is nothing to gain."""
-    problem = replace(problem, firth=None)
+    if problem.firth is not None:  # the penalty moves the maximum, so there is no point in getting very close
+        problem, tol = replace(problem, firth=None), _NEAR_FIRTH
     sample, rough = _rough_fit(problem)
     if sample is None or rough is None or not np.isfinite(rough.cov).all():
         return None
@@ -30,8 +32,6 @@ def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
 
 def rough_information(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
     """A start, and an information matrix that can serve every step of a fit that needs no standard errors."""
-    if problem.layout.family.has_dispersion:
-        return problem.start(), problem.derivatives(problem.start()).information
     sample, rough = _rough_fit(problem)
     if sample is None or rough is None or not rough.converged:
         return None

@@ -51,13 +51,14 @@ def write_tiles(tiles: np.ndarray, values: np.ndarray, fill: Any = 0) -> None:
         tiles[whole, ..., :rest], tiles[whole, ..., rest:] = values[..., whole * length :], fill
 
 
-def tile_length(n_rows: int, width: int, values_per_row: int, placement: Placement) -> int:
+def tile_length(n_rows: int, width: int, values_per_row: int, placement: Placement, values_per_tile: int = 0) -> int:
     affordable = power_of_two_below(placement.working_bytes() / placement.dtype.itemsize / values_per_row)
     wanted = _TILE
     if not placement.on_cpu and n_rows > _SMALL_TABLE:
         wanted = min(4 ** math.ceil(math.log(n_rows, 4)), _LONGEST_GPU_TILE)
-    # Each tile adds to a (width, width) matrix, which must stay small beside the tile itself.
-    return min(wanted, max(affordable, 16, 8 * power_of_two_below(width)))
+    # Each tile adds to a (width, width) matrix, or to `values_per_tile`, which must stay small beside the tile itself.
+    length = min(wanted, max(affordable, 16, 8 * power_of_two_below(width)))
+    return max(length, power_of_two_below(min(2 * values_per_tile / values_per_row, 2 * n_rows, _LONGEST_GPU_TILE)))
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,18 @@ class Tiling:
     placement: Placement
 
     @classmethod
-    def plan(cls, n_rows: int, n_columns: int, values_per_row: Callable[[int], int], placement: Placement) -> "Tiling":
+    def plan(
+        cls,
+        n_rows: int,
+        n_columns: int,
+        values_per_row: Callable[[int], int],
+        placement: Placement,
+        values_per_tile: int = 0,
+    ) -> "Tiling":
         """`values_per_row(width)` is the working memory that a row needs."""
         small = n_rows <= _SMALL_TABLE
         width = bucket(n_columns, 8 if small else 4)
-        length = tile_length(n_rows, width, values_per_row(width), placement)
+        length = tile_length(n_rows, width, values_per_row(width), placement, values_per_tile)
         tiles = min(power_of_two_below(_BLOCK_VALUES / length / values_per_row(width)), _MOST_TILES)
         return cls(n_rows, tiles if placement.on_cpu and not small else 1, width, length, placement)
 
