@@ -267,7 +267,7 @@ MODELS = {
     "wide": Row(
         "Categorical, 50 classes, 100k x 2,000",
         partial(data.single, 100_000, 2000, "classes"),
-        ("model", "categorical", {"tol": 0.1}, False),
+        ("model", "categorical", {"tol": 1e-3}, False),
         [_sklearn("lbfgs", 1e-6)],
         2,
     ),

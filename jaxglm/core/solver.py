@@ -111,7 +111,7 @@ class Member(Likelihood):
 
         `params` and `cov` are those of a fit to similar rows, where there is one.
         """
-        tiles, ties, params, cov = jax.tree.map(_single_precision, (self.tiles, self.ties, params, cov))
+        tiles, ties, params, cov = single_precision((self.tiles, self.ties, params, cov))
         rough = replace(self, tiles=tiles, ties=ties)
         start = rough.start() if params is None else params
         if cov is None:
@@ -120,5 +120,5 @@ class Member(Likelihood):
         return self.full_step(near.astype(self.tiles.X.dtype), tol, loglik)
 
 
-def _single_precision(values: Array) -> Array:
-    return values.astype(jnp.float32) if jnp.issubdtype(values.dtype, jnp.floating) else values
+def single_precision(arrays: Any) -> Any:
+    return jax.tree.map(lambda part: part.astype(jnp.float32) if part.dtype.kind == "f" else part, arrays)

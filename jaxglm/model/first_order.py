@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import linalg
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
 from jaxglm.core.layout import Layout, Rows
-from jaxglm.core.solver import sum_over_tiles
+from jaxglm.core.solver import single_precision, sum_over_tiles
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
@@ -25,6 +26,10 @@ _MEMORY = 20
 _MOST_HALVINGS = 40
 # A direction with less than this share of the start's information suggests that there is no unique maximum.
 _FLATTEST = 1e-4
+_LOOSEST = 1e-3
+_ROUGH_DOWN_TO = 1e-2
+# Also about the chance that the probe misses a flat direction.
+_PROBE_RESIDUAL = 1e-3
 _MOST_PROBE_STEPS = 200
 
 
@@ -36,87 +41,103 @@ def descend(problem: Problem, options: Options, start: np.ndarray | None) -> tup
 
 
 def wide_maximum(problem: Problem, options: Options, start: np.ndarray | None) -> newton.Maximum:
-    """For a problem whose Hessian is too large to form. It has no `cov`."""
-    path = _Path(problem, start)
-    floor = newton.default_tolerance(problem.total_weight, problem.dtype, inexact=True)
-    found = path.follow(options, options.tol or float(floor))
-    if not found.converged or (problem.shrinkage is None and not path.is_curved(found.params)):
-        state = (
-            "The likelihood is flat in some direction"
-            if found.converged
-            else f"The solver stopped after {found.steps} steps"
-        )
-        raise ConvergenceError(
-            f"{state}. With {len(problem.free):,} parameters the data are probably separated, so that no maximum "
-            "exists. Add a ridge penalty, jg.ElasticNet(alpha, 0), or raise max_iter."
-        )
-    return found
+    """For a problem whose Hessian is too large to form. It has no `cov`.
+
+    Along a direction of separation the curvature falls with the score, so the maximum counts as finite
+    once the least curvature is well above the decrement.
+    """
+    path = _Path(problem, start, rough=True)
+    tightest = float(newton.default_tolerance(problem.total_weight, problem.dtype, inexact=True))
+    state = "The likelihood is flat in some direction"
+    for tol in dict.fromkeys([min(options.tol or tightest, max(_LOOSEST, tightest)), tightest]):
+        found = path.follow(options, tol)
+        if not found.converged:
+            state = f"The solver stopped after {found.steps} steps"
+            break
+        if problem.shrinkage is not None or path.is_curved(
+            found.params, min(max(_FLATTEST, 10 * found.decrement), 1e-2)
+        ):
+            return found
+    raise ConvergenceError(
+        f"{state}. With {len(problem.free):,} parameters the data are probably separated, so that no maximum "
+        "exists. Add a ridge penalty, jg.ElasticNet(alpha, 0), or raise max_iter."
+    )
 
 
 class _Path:
-    """The loss is minus the penalised log-likelihood per unit of weight, as a function of the whitened move."""
+    """The loss is minus the penalised log-likelihood per unit of weight, as a function of the whitened move.
 
-    def __init__(self, problem: Problem, start: np.ndarray | None) -> None:
+    While `rough` it is computed in float32, which doubles the speed of large matrix products.
+    """
+
+    def __init__(self, problem: Problem, start: np.ndarray | None, rough: bool = False) -> None:
         self.problem, self.start = problem, problem.start() if start is None else start
-        self.whitening = whitening_of(problem)
+        self.whitening, self.move = whitening_of(problem), np.zeros(len(self.start))
         self.ridge = np.zeros(len(self.start)) if problem.shrinkage is None else problem.shrinkage.ridge
-        self.weight, self.unit = problem.total_weight, problem.unit
+        self.weight, self.unit, self.rough = problem.total_weight, problem.unit, rough and problem.layout.has_limits
 
     def params_at(self, move: np.ndarray) -> np.ndarray:
         return self.start + self.unit * self.whitening.colour(move)
 
     def loss(self, move: np.ndarray) -> tuple[float, np.ndarray]:
         params = self.params_at(move)
-        loglik, score = self.problem.value_and_score(params)
+        loglik, score = self.problem.total(_rough_value_and_score if self.rough else exact.value_and_score, params)
         value = (self.ridge @ params**2 / 2 - loglik / self.weight) / self.unit**2
         return value, self.whitening.whiten(self.ridge * params - score / self.weight) / self.unit
 
     def follow(self, options: Options, tol: float) -> newton.Maximum:
-        move = np.zeros(len(self.start))
-        value, gradient = self.loss(move)
+        value, gradient = self.loss(self.move)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             raise DataError("The likelihood is zero or not finite at the starting values. Check start and the offset.")
         own = options.solver in (None, "lbfgs")
         with precision_scope():
-            propose = _lbfgs(move) if own else self._optimiser(options.solver, move)
+            propose = _lbfgs(self.move) if own else self._optimiser(options.solver, self.move)
         steps, decrement = 0, np.inf
         while steps < options.most_steps(first_order=True):
             with precision_scope():
-                step = propose(move, value, gradient)
+                step = propose(self.move, value, gradient)
             # L-BFGS knows the curvature; for any other optimiser the start's has to do.
             decrement = np.sqrt(self.weight * max(abs(gradient @ step) * own, gradient @ gradient))
-            if not decrement > tol:
+            if not (decrement > tol or self.rough):
                 break
-            landed = self._backtrack(move, value, gradient, step, safeguarded=own)
+            if self.rough and decrement < _ROUGH_DOWN_TO * max(1, np.sqrt(self.weight) / 300):
+                self.rough, value = False, np.inf
+            landed = self._backtrack(self.move, value, gradient, step, safeguarded=own)
             if landed is None:
                 break
-            move, value, gradient, steps = *landed, steps + 1
-        return newton.Maximum(
-            self.params_at(move), -value * self.weight * self.unit**2, None, decrement, steps, decrement <= tol
-        )
+            self.move, value, gradient, steps = *landed, steps + 1
+        loglik = -value * self.weight * self.unit**2
+        return newton.Maximum(self.params_at(self.move), loglik, None, decrement, steps, decrement <= tol)
 
-    def is_curved(self, params: np.ndarray) -> bool:
-        """Solve with the information for a random right side, which has some of every direction in it."""
-        from scipy.sparse.linalg import LinearOperator, cg
+    def is_curved(self, params: np.ndarray, least: float) -> bool:
+        """Whether the whitened information has no eigenvalue under `least`.
 
-        whitening, size = self.whitening, len(params)
-
-        def times(move: np.ndarray) -> np.ndarray:
-            return (
-                whitening.whiten(self.problem.total(exact.information_times, params, whitening.colour(move)))
-                / self.weight
-            )
-
-        probe = whitening.reachable(np.random.default_rng(0).choice([-1.0, 1.0], size))
-        operator = LinearOperator((size, size), times, dtype=float)  # pyright: ignore[reportCallIssue]
-        solution, failed = cg(operator, probe, rtol=0, atol=0.02, maxiter=_MOST_PROBE_STEPS)
-        return not failed and _FLATTEST * (solution @ solution) < solution @ probe
+        Conjugate gradients cannot reduce a random right side to nearly nothing without finding each small one.
+        """
+        whitening = self.whitening
+        residual = direction = whitening.reachable(np.random.default_rng(0).normal(size=len(params)))
+        diagonal, beside, carried = [], [], 0.0
+        for _ in range(_MOST_PROBE_STEPS):
+            times = self.problem.total(_rough_information_times, params, whitening.colour(direction))
+            times = whitening.whiten(times) / self.weight
+            squared = residual @ residual
+            length = squared / (direction @ times)
+            diagonal.append(1 / length + carried)
+            if not length > 0 or linalg.eigvalsh_tridiagonal(diagonal, beside)[0] < least:
+                return False
+            residual = residual - length * times
+            if residual @ residual < _PROBE_RESIDUAL**2:
+                return True
+            ratio = residual @ residual / squared
+            direction, carried = residual + ratio * direction, ratio / length
+            beside.append(np.sqrt(ratio) / length)
+        return False
 
     def _backtrack(
         self, move: np.ndarray, value: float, gradient: np.ndarray, step: np.ndarray, safeguarded: bool
     ) -> Any:
         """Halve the step until the loss is finite and, if `safeguarded`, lower."""
-        slack = 64 * np.finfo(self.problem.dtype).eps * abs(value)
+        slack = 64 * np.finfo(np.float32 if self.rough else self.problem.dtype).eps * abs(value)
         for _ in range(_MOST_HALVINGS):
             trial, slope = self.loss(move + step)
             # Close to the minimum the change in the loss is rounding noise, so its slope decides.
@@ -151,6 +172,14 @@ class _Path:
         return _stateful(
             lambda *arguments: update(*arguments, tiles, self.whitening), optimiser.init(jnp.asarray(move))
         )
+
+
+def _rough_value_and_score(layout: Layout, *arguments: Any) -> Any:
+    return exact.value_and_score(layout, *single_precision(arguments))
+
+
+def _rough_information_times(layout: Layout, *arguments: Any) -> Any:
+    return exact.information_times(layout, *single_precision(arguments))
 
 
 def _traced_loglik(layout: Layout, params: jax.Array, tiles: Rows) -> jax.Array:
