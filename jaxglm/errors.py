@@ -3,7 +3,8 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 
@@ -49,3 +50,13 @@ def nearest(name: object, choices: Iterable[object]) -> str:
 def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise DataError(f"{option}={value!r} is not known. {nearest(value, choices)}")
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional part."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = f"Install jaxglm's {extra} extra, in a clone with: pip install '.[{extra}]'"
+        raise ModuleNotFoundError(f"jaxglm.{extra} needs {error.name}. {advice}", name=error.name) from error

@@ -1,7 +1,11 @@
+import sys
+
 import jax
+import matplotlib as mpl
 import pytest
 from hypothesis import HealthCheck, settings
 
+mpl.use("agg")
 # Two devices exercise the code that spreads work over several.
 jax.config.update("jax_num_cpu_devices", 2)
 
@@ -9,6 +13,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_figures_left():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
 
 
 @pytest.fixture

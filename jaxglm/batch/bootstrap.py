@@ -18,7 +18,7 @@ from jaxglm.model.model import Model
 from jaxglm.model.options import check_count, check_seed
 from jaxglm.model.result import Fit
 from jaxglm.model.sampler import Sampler
-from jaxglm.model.validity import check_fit
+from jaxglm.model.validity import require_rows
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
@@ -56,7 +56,7 @@ def bootstrap(
     >>> jg.bootstrap(fit, 2000, seed=0).confint().loc["party[T.Dem]"].round(1).tolist()
     [-1.2, -0.7]
     """
-    check_fit(fit)
+    require_rows(fit, "bootstrap")
     check_count("n", n)
     seed = check_seed(seed)
     if statistic is not None:

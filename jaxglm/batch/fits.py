@@ -1,45 +1,53 @@
 """`Fits`: the result of fitting one model to many groups, outcomes or data sets."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from jaxglm.batch.mixed_prediction import predict_members
 from jaxglm.batch.results import CROSSING, OK, SEPARATION, Results
+from jaxglm.batch.shared import Shared
 from jaxglm.core.families import Family
+from jaxglm.design.absent import ABSENT
+from jaxglm.design.partitions import is_partitioned, predict_lazily
 from jaxglm.design.response import TooFewLevels
 from jaxglm.errors import DataError, nearest
+from jaxglm.model import html, storage
 from jaxglm.model.estimate import estimate
 from jaxglm.model.model import Model
-from jaxglm.model.options import Options
-from jaxglm.model.prediction import Kind, check_kind
+from jaxglm.model.prediction import Kind, Query, check_kind
 from jaxglm.model.result import Fit, wald_table
 from jaxglm.runtime.threads import serial_blas
 
 
 class Members(Protocol):
-    """What differs between the shapes of batch."""
+    """The rows of a batch."""
 
-    @property
-    def options(self) -> Options: ...
     def model(self, number: int) -> Model: ...
-    def predict(self, fits: "Fits", data: Any, kind: Kind, offset: Any) -> Any: ...
+    def fitted_rows(self, offset: Any) -> tuple[Query, np.ndarray | None]:
+        """With the member of each, unless every member has them all."""
+        ...
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fits:
     """A row for each member, in order. What a member's rows cannot identify is NaN."""
 
+    _shared: Shared
     _members: Members
     _keys: pd.Index
     _results: Results
     _nobs: np.ndarray
+    #: Without the rows: the members that their coefficients do not describe in full. None where one could not be kept.
+    _singles: Mapping[int, Fit | None] = field(default_factory=dict)
 
     @property
     def family(self) -> Family:
-        return self._members.options.family
+        return self._shared.options.family
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -83,7 +91,15 @@ class Fits:
         A stack takes an array of (members, rows, columns), and gives rows indexed by member and row.
         """
         check_kind(self.family, kind)
-        return self._members.predict(self, data, kind, offset)
+        if is_partitioned(data):
+            return predict_lazily(self._without_rows(), data, kind, offset)
+        return predict_members(self, data, kind, offset)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """As `Fit.save`."""
+        from jaxglm.batch.storage import stored_fits
+
+        storage.write(path, "Fits", stored_fits(self))
 
     def keys(self) -> pd.Index:
         return self._keys.copy()
@@ -103,20 +119,32 @@ class Fits:
 
     @serial_blas
     def _fit(self, number: int) -> Fit:
-        options = self._members.options
+        if self._members is ABSENT:
+            return self._kept(number)
         try:
             model = self._members.model(number)
         except TooFewLevels as error:
             raise DataError(f"The member {self._keys[number]!r} has no fit. {error}") from None
+        options = model.options
         fit = Fit(model, estimate(model.problem, options))
-        if not np.isclose(
-            fit.loglik,
-            self._results.loglik[number],
-            rtol=np.finfo(model.problem.dtype).eps ** 0.5,
-            atol=options.tol or (1e-3 if options.penalty else 1e-6),
-        ):
+        rtol, atol = np.finfo(model.problem.dtype).eps ** 0.5, options.tol or (1e-3 if options.penalty else 1e-6)
+        if not np.isclose(fit.loglik, self._results.loglik[number], rtol, atol):
             raise DataError(f"The data of the member {self._keys[number]!r} have changed since it was fitted.")
         return fit
+
+    def _kept(self, number: int) -> Fit:
+        if not self._has_fit()[number] or (number in self._singles and self._singles[number] is None):
+            raise DataError(
+                f"The member {self._keys[number]!r} has no fit here, as its status is {self.status.iloc[number]}."
+            )
+        return self._singles.get(number) or self._shared.fit_of(self._results, number, self._nobs[number])
+
+    def _without_rows(self) -> "Fits":
+        if self._members is ABSENT:
+            return self
+        special = np.flatnonzero(self._has_fit() & ~self._shared.is_plain(self._results)).tolist()
+        singles = {number: self._fit(number)._without_rows() for number in special}
+        return replace(self, _shared=self._shared.without_rows(), _members=ABSENT, _singles=singles)
 
     def _has_fit(self) -> np.ndarray:
         return np.isin(self._results.codes, (OK, SEPARATION, CROSSING))
@@ -125,6 +153,11 @@ class Fits:
         keys, names = self._keys.repeat(len(self._results.names)), self._results.names
         levels = [keys.get_level_values(level) for level in range(keys.nlevels)]
         return pd.MultiIndex.from_arrays([*levels, np.tile(names, len(self))], names=[*keys.names, "term"])
+
+    def _repr_html_(self) -> str:
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.status.value_counts().items())
+        facts = html.facts({"Formula": self._shared.design.formula, "Members": counts})
+        return html.panel(f"Fits: {self.family}", facts, html.table(pd.concat([self.coef, self.status], axis=1), 20))
 
     def __repr__(self) -> str:
         return f"<Fits: {self.family}; {len(self):,} members, {np.count_nonzero(self._results.codes != OK):,} not ok>"

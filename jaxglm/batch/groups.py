@@ -1,27 +1,25 @@
 """`fit_groups`: one model for each group of rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 from formulaic.utils.context import capture_context
 
 from jaxglm.batch.fits import Fits
-from jaxglm.batch.mixed_prediction import SharedDesign
-from jaxglm.batch.partition import Partition
-from jaxglm.batch.results import Results
+from jaxglm.batch.grouped_rows import fit_each_group
+from jaxglm.batch.partitioned_groups import partitioned_groups
+from jaxglm.batch.shared import Shared
 from jaxglm.core.families import Family
-from jaxglm.design.grouping import grouping_columns, grouping_names, groups_among, groups_of
+from jaxglm.design.grouping import grouping_columns, grouping_names, groups_of
+from jaxglm.design.partitions import is_partitioned
 from jaxglm.design.reading import from_formula
 from jaxglm.design.table import Table
-from jaxglm.errors import DataError
-from jaxglm.model.basis import Basis
 from jaxglm.model.loaded import basis_of, warn_of_design
-from jaxglm.model.model import Model, warn_of_response
+from jaxglm.model.model import warn_of_response
 from jaxglm.model.options import FitKeywords, Options
-from jaxglm.model.prediction import Kind, Positions, Query, labelled, n_values, where_identified
-from jaxglm.model.structure import Structure, for_levels_of
+from jaxglm.model.structure import for_levels_of
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
@@ -34,6 +32,7 @@ def fit_groups(
     The design is built once, from all rows, so factors, splines and `scale()` mean the same in every group.
 
     Args:
+        data: As for `fit`. A Dask DataFrame is shuffled by `by`, and each of its partitions then fits its own groups.
         by: A column name, a list of them, or a value for each row. Rows where it is missing are dropped.
         progress: Whether long work shows a bar.
 
@@ -42,59 +41,27 @@ def fit_groups(
     >>> fits.coef["sex[T.Female]"].round(2).to_dict()
     {'A': 1.05, 'B': 0.22, 'C': -0.12, 'D': 0.08, 'E': -0.2, 'F': 0.19}
     """
-    chosen, table, scope = Options.read_for_batch(family, options), Table(data), capture_context(1) or {}
+    chosen, scope = Options.read_for_batch(family, options), capture_context(1) or {}
+    with serial_blas:
+        fits = (
+            partitioned_groups(formula, data, scope, chosen, by)
+            if is_partitioned(data)
+            else _in_memory(formula, Table(data), scope, chosen, by, progress)
+        )
+    shared, results = fits._shared, fits._results
+    estimable = ~np.append(shared.basis.aliased, False)[shared.level_sets[0].structure.columns]
+    results.warn_of_failures(fits.keys(), "groups", np.isnan(results.coef[:, estimable]).any(axis=1))
+    return fits
+
+
+def _in_memory(formula: str, table: Table, scope: Mapping[str, Any], options: Options, by: Any, progress: bool) -> Fits:
     columns = grouping_columns(table, by)
     group_of, keys = groups_of(columns)
-    design, outcome, X = from_formula(formula, table, scope, chosen.request, columns)
-    response = outcome.settle(design.selection.used(), chosen.needs, chosen.levels, chosen.reference)
-    chosen = for_levels_of(response, chosen).for_members
-    structure = Structure.of(design, response.model_levels, chosen)
-    with serial_blas, progress_bar(len(keys), "groups", progress) as bar:
-        basis = basis_of(design, X, chosen)
-        warn_of_response(response, chosen)
-        warn_of_design(design, basis)
-        member_of = design.selection.of_design(group_of)
-        partition = Partition(design, response, X, member_of, len(keys), chosen, basis.aliased)
-        results = Results(len(keys), structure.names, bar)
-        partition.fit(results)
-    estimable = structure.objective(basis.aliased, basis.scale).free[structure.reported]
-    results.warn_of_failures(keys, "groups", np.isnan(results.coef[:, estimable]).any(axis=1))
-    named_keys = keys if grouping_names(table, by) else None
-    return Fits(_Groups(partition, basis, structure, group_of, named_keys), keys, results, partition.nobs)
-
-
-@dataclass(frozen=True)
-class _Groups:
-    partition: Partition
-    basis: Basis
-    structure: Structure
-    group_of: np.ndarray  # for each row of the table
-    named_keys: pd.Index | None  # None where the groups were given as values
-
-    @property
-    def options(self) -> Options:
-        return self.partition.options
-
-    def model(self, number: int) -> Model:
-        return self.partition.model(number, np.flatnonzero(self.group_of == number))
-
-    def predict(self, fits: Fits, data: Any, kind: Kind, offset: Any) -> Any:
-        design, response = self.partition.design, self.partition.response
-        if data is None:
-            query, group_of = Query.fitted(design, [(slice(None), self.partition.X)], offset), self.group_of
-        elif self.named_keys is None:
-            raise DataError(
-                "by was given as values, so new rows have no group. Fit with a column name, or use fits[key]."
-            )
-        else:
-            query = Query.new(design, data, offset)
-            group_of = groups_among([query.table.column(name) for name in self.named_keys.names], self.named_keys)
-
-        shared = SharedDesign(design, response, self.structure, self.basis.aliased)
-
-        def compute(positions: Positions, X: Any, offsets: np.ndarray | None) -> np.ndarray:
-            values = shared.values(fits, kind, group_of[positions], X, offsets)
-            return where_identified(self.basis, X, values)
-
-        values = query.evaluate(n_values(self.structure.layout, kind), compute)
-        return labelled(fits.family, response, kind, values, query.table.index)
+    design, outcome, X = from_formula(formula, table, scope, options.request, columns)
+    response = outcome.settle(design.selection.used(), options.needs, options.levels, options.reference)
+    options = for_levels_of(response, options).for_members
+    shared = Shared.of_alike("groups", design, basis_of(design, X, options), options, response, len(keys))
+    warn_of_response(response, options)
+    warn_of_design(design, shared.basis)
+    with progress_bar(len(keys), "groups", progress) as bar:
+        return fit_each_group(replace(shared, keys_are_columns=bool(grouping_names(table, by))), X, group_of, keys, bar)

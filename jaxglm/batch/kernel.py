@@ -46,13 +46,14 @@ class Solved(NamedTuple):
     cov: Any
     estimated: Any
     loglik: Any
+    deviance: Any
     df: Any  # of the t distribution; infinite for the normal one
     crossing: Any
 
     def among(self, members: Any, params: Any = slice(None)) -> "Solved":
         vectors = self.params[members][:, params], self.estimated[members][:, params]
         cov = None if self.cov is None else self.cov[members][:, params][:, :, params]
-        return Solved(vectors[0], cov, vectors[1], self.loglik[members], self.df[members], self.crossing[members])
+        return Solved(vectors[0], cov, vectors[1], *(values[members] for values in self[3:]))
 
 
 def solve_chunk(task: Task, shared: dict[str, Any], settings: Settings, varying: dict[str, Any]) -> tuple[Solved, Any]:
@@ -127,7 +128,9 @@ def _report(task: Task, member: solver.Member, found: newton.Maximum, back: Any)
     if back is not None:
         params, cov = solver.unstandardised(layout, params, cov, back[0], back[1], member.ties)
     loglik = member.full_loglik(found.loglik) if task.loglik else found.loglik
-    return Solved(params, cov if member.shrinkage is None else None, member.free, loglik, df, crossing)
+    return Solved(
+        params, cov if member.shrinkage is None else None, member.free, loglik, -2 * found.loglik, df, crossing
+    )
 
 
 def _longest_squared(X: Array, weights: Array) -> Array:

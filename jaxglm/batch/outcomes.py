@@ -12,8 +12,8 @@ from formulaic.utils.context import capture_context
 from jaxglm.batch import driver
 from jaxglm.batch.fits import Fits
 from jaxglm.batch.member import member_model
-from jaxglm.batch.mixed_prediction import SharedDesign
 from jaxglm.batch.results import TOO_FEW, Results
+from jaxglm.batch.shared import LevelSet, Shared
 from jaxglm.core.families import Family
 from jaxglm.design.reading import from_right_side
 from jaxglm.design.response import Outcome, Response, TooFewLevels
@@ -23,7 +23,7 @@ from jaxglm.errors import DataError, listing
 from jaxglm.model.loaded import Loaded, warn_of_design
 from jaxglm.model.model import Model, warn_of_fractional_counts
 from jaxglm.model.options import FitKeywords, Options
-from jaxglm.model.prediction import Kind, Positions, Query, is_one_column, labelled, n_values, where_identified
+from jaxglm.model.prediction import Query
 from jaxglm.model.structure import Structure, for_levels_of
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
@@ -60,7 +60,7 @@ def fit_outcomes(
         warn_of_fractional_counts(members.responses.values(), chosen)
         results = members.fit(bar)
     results.warn_of_failures(keys, "outcomes", members.incomplete(results))
-    return Fits(members, keys, results, members.nobs)
+    return Fits(members.shared, members, keys, results, members.nobs)
 
 
 @dataclass(frozen=True)
@@ -110,29 +110,30 @@ class _Outcomes:
         return responses
 
     @cached_property
-    def _structures(self) -> dict[int, Structure]:
-        """Outcomes with the same levels share one."""
-        found: dict[Any, Structure | None] = {}
-        structures = {}
+    def shared(self) -> Shared:
+        design, places, level_sets = self.loaded.design, {}, []
+        level_set_of = np.full(len(self.outcomes), -1)
         for number, response in self.responses.items():
-            if (key := (*response.model_levels, response.first)) not in found:
+            if (key := (*response.model_levels, response.first, len(response.left_out))) not in places:
                 try:
-                    found[key] = Structure.of(
-                        self.loaded.design, response.model_levels, for_levels_of(response, self.options)
-                    )
+                    level_sets.append(LevelSet.of(design, response, self.options))
+                    places[key] = len(level_sets) - 1
                 except TooFewLevels:
-                    found[key] = None
-            if (structure := found[key]) is not None:
-                structures[number] = structure
-        return structures
+                    places[key] = -1
+            level_set_of[number] = places[key]
+        return Shared("outcomes", design, self.loaded.basis, self.options, level_sets, level_set_of)
+
+    @cached_property
+    def _structures(self) -> dict[int, Structure]:
+        level_sets, places = self.shared.level_sets, self.shared.level_set_of.tolist()
+        return {number: level_sets[place].structure for number, place in enumerate(places) if place >= 0}
 
     def fit(self, bar: Any) -> Results:
         structures = self._structures
-        distinct = {id(structure): structure for structure in structures.values()}.values()
         columns = {
             name: column
-            for one in distinct
-            for name, column in zip(one.names, one.column_of[one.reported], strict=True)
+            for _, one in self.shared.level_sets
+            for name, column in zip(one.names, one.columns, strict=True)
         }
         results = Results(len(self.outcomes), sorted(columns, key=columns.__getitem__), bar)
         results.mark(np.setdiff1d(np.arange(len(self.outcomes)), list(structures)), TOO_FEW)
@@ -169,9 +170,9 @@ class _Outcomes:
             objective, design, shape, shared, varying, self.options, matrix.radius
         ).solve(members):
             solved = driver.on_user_scale(solved, objective, basis)
-            structures = [self._structures[number] for number in numbers]
-            for one in {id(one): one for one in structures}.values():
-                alike = np.array([own is one for own in structures])
+            places = self.shared.level_set_of[numbers]
+            for place in np.unique(places):
+                one, alike = self.shared.level_sets[place].structure, places == place
                 results.keep(numbers[alike], one.names, solved.among(alike, one.reported))
 
     def incomplete(self, results: Results) -> np.ndarray:
@@ -179,7 +180,7 @@ class _Outcomes:
         lacking, aliased = np.zeros(len(self.outcomes), bool), np.append(self.loaded.basis.aliased, False)
         found = np.count_nonzero(~np.isnan(results.coef), axis=1)
         for number, structure in self._structures.items():
-            expected = np.count_nonzero(~aliased[structure.column_of[structure.reported]])
+            expected = np.count_nonzero(~aliased[structure.columns])
             lacking[number] = bool(self.responses[number].left_out) or found[number] < expected
         return lacking
 
@@ -193,18 +194,5 @@ class _Outcomes:
         options, reference = for_levels_of(response, self.options), response.reference_for(self.chosen.needs)
         return member_model(design, response.outcome(response.y), X, options, self.loaded.basis.aliased, reference)
 
-    def predict(self, fits: Fits, data: Any, kind: Kind, offset: Any) -> pd.DataFrame:
-        design, basis = self.loaded.design, self.loaded.basis
-        query = Query.of(self.loaded, data, offset)
-        shared = {n: SharedDesign(design, self.responses[n], one, basis.aliased) for n, one in self._structures.items()}
-        widths = [n_values(one.layout, kind) for one in self._structures.values()]
-
-        def compute(_: Positions, X: Any, offsets: np.ndarray | None) -> np.ndarray:
-            parts = [own.values(fits, kind, np.full(len(X), number), X, offsets) for number, own in shared.items()]
-            return where_identified(basis, X, np.vstack([np.empty((0, len(X))), *parts]))
-
-        values, index = iter(np.split(query.evaluate(sum(widths), compute), np.cumsum(widths))), query.table.index
-        tables = {n: labelled(fits.family, own.response, kind, next(values), index) for n, own in shared.items()}
-        nothing = pd.Series(np.nan, index)
-        nothing = nothing if is_one_column(fits.family, kind) else nothing.to_frame(np.nan)
-        return pd.concat({key: tables.get(n, nothing) for n, key in enumerate(fits.keys())}, axis=1, names=["outcome"])
+    def fitted_rows(self, offset: Any) -> tuple[Query, None]:
+        return Query.of(self.loaded, None, offset), None

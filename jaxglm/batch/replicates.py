@@ -17,6 +17,7 @@ from jaxglm.batch.resampling import Scheme
 from jaxglm.batch.results import OK, Results
 from jaxglm.core.penalties import ElasticNet
 from jaxglm.errors import DataError, check_choice
+from jaxglm.model import html
 from jaxglm.model.influence import row_influence
 from jaxglm.model.options import check_level
 from jaxglm.model.result import Fit
@@ -152,6 +153,15 @@ class Bootstrap:
         bias = special.ndtri([below, below + np.isnan(samples).mean(axis=0)])
         z = bias + special.ndtri(tails)
         return special.ndtr(bias + z / np.maximum(1 - acceleration * z, 0))
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Formula": self._fit.formula,
+            "Replicates": f"{len(self._results.codes):,}, {self.n_failed:,} not ok",
+            "Limits": "95%, percentile",
+        }
+        table = pd.concat([self.estimate.rename("estimate"), self.se, self.confint()], axis=1)
+        return html.panel(f"Bootstrap ({self.kind})", html.facts(facts), html.table(table))
 
     def __repr__(self) -> str:
         return f"<Bootstrap ({self.kind}): {len(self._results.codes):,} replicates, {self.n_failed:,} not ok>"

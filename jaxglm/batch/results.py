@@ -22,11 +22,13 @@ _PENDING = -1
 class Results:
     """A row for each member and a column for each of `names`. Whatever is not filled in stays NaN."""
 
+    NUMBERS = ("coef", "cov", "loglik", "deviance", "df")
+
     def __init__(self, n_members: int, names: list[str], bar: Any = None, keeps_cov: bool = True) -> None:
         self.names = pd.Index(names)
         self.coef = np.full((n_members, len(names)), np.nan)
         self.cov = np.full((n_members if keeps_cov else 0, len(names), len(names)), np.nan)
-        self.loglik = np.full(n_members, np.nan)
+        self.loglik, self.deviance = np.full((2, n_members), np.nan)
         self.df = np.full(n_members, np.inf)
         self.codes = np.full(n_members, _PENDING, np.int8)
         self._position = {name: position for position, name in enumerate(names)}
@@ -48,13 +50,20 @@ class Results:
             self.coef[np.ix_(numbers, target)] = coef[:, source]
             if cov is not None:
                 self.cov[np.ix_(numbers, target, target)] = cov[:, source][:, :, source]
-        self.loglik[numbers], self.df[numbers] = solved.loglik, solved.df
+        self.loglik[numbers], self.deviance[numbers], self.df[numbers] = solved.loglik, solved.deviance, solved.df
         self.mark(numbers, np.where(solved.crossing, CROSSING, status))
+
+    def take_over(self, numbers: np.ndarray, other: "Results") -> None:
+        for name in (*self.NUMBERS, "codes"):
+            getattr(self, name)[numbers] = getattr(other, name)
 
     def mark(self, numbers: np.ndarray, status: Any) -> None:
         self.codes[numbers] = status
         if self._bar is not None:
             self._bar.update(len(numbers))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bar": None}
 
     def pending(self, among: np.ndarray | None = None) -> np.ndarray:
         return np.flatnonzero(self.codes == _PENDING) if among is None else among[self.codes[among] == _PENDING]
@@ -73,7 +82,7 @@ class Results:
             except (ConvergenceError, DataError):
                 self.mark(number, NOT_CONVERGED)
             else:
-                solved = Solved(coef, cov, np.ones(coef.shape, bool), fit.loglik, fit._df, False)
+                solved = Solved(coef, cov, np.ones(coef.shape, bool), fit.loglik, fit.deviance, fit._df, False)
                 self.keep(number, model.names, solved, STATUSES.index(fit.status))
 
     def status(self, keys: pd.Index) -> pd.Series:

@@ -17,7 +17,7 @@ from jaxglm.errors import DataError, check_choice
 from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
 from jaxglm.model.structure import Structure
-from jaxglm.model.validity import check_fit, require_errors, require_likelihood
+from jaxglm.model.validity import require_errors, require_likelihood, require_rows
 from jaxglm.runtime.progress import progress_bar
 from jaxglm.runtime.threads import serial_blas
 
@@ -48,7 +48,7 @@ def scan(
         `status`. Under `Categorical` or `nonparallel=True` a candidate has several slopes. The test is then
         chi-squared for all of them, and they are in further columns such as `estimate: level`.
     """
-    check_fit(fit)
+    require_rows(fit, "scan")
     check_choice("test", test, get_args(Test))
     model = fit._model
     require_errors(fit, "scan")

@@ -15,6 +15,7 @@ from jaxglm.core.covariance import dispersion_of
 from jaxglm.core.families import Family, as_family
 from jaxglm.core.layout import Layout, Rows, contract
 from jaxglm.core.screen import is_certain
+from jaxglm.core.sharding import on_any_mesh
 from jaxglm.errors import DataError
 
 OK, NOT_CONVERGED, NOT_IDENTIFIED = range(3)
@@ -30,6 +31,7 @@ class Solution(NamedTuple):
     steps: Array
 
 
+@on_any_mesh(per_row=True)
 def loglik_rows(
     params: ArrayLike,
     X: ArrayLike,
@@ -42,11 +44,11 @@ def loglik_rows(
     """Each row's log-likelihood, times its weight. The arguments are those of `loglik`."""
     layout, params, rows = _prepare_at(params, X, y, family, n_levels, weights, offset)
     values = layout.loglik(layout.row_predictors(params, rows), rows.y)
-    if not layout.family.has_dispersion:
-        values = jax.vmap(layout.family.full_loglik)(values, rows.y, jnp.ones_like(values))
+    values = values + layout.family.saturated(rows.y) if layout.family.numeric else values
     return jnp.where((rows.weights == 0) & ~jnp.isfinite(values), 0, rows.weights * values)
 
 
+@on_any_mesh()
 def loglik(
     params: ArrayLike,
     X: ArrayLike,
@@ -65,6 +67,7 @@ def loglik(
     return loglik_rows(params, X, y, family, n_levels, weights, offset).sum()
 
 
+@on_any_mesh()
 def score(
     params: ArrayLike,
     X: ArrayLike,
@@ -78,6 +81,7 @@ def score(
     return exact.score(*_prepare_at(params, X, y, family, n_levels, weights, offset))
 
 
+@on_any_mesh()
 def hessian(
     params: ArrayLike,
     X: ArrayLike,
@@ -91,6 +95,7 @@ def hessian(
     return -exact.derivatives(*_prepare_at(params, X, y, family, n_levels, weights, offset)).information
 
 
+@on_any_mesh(per_row=True)
 def probs(
     params: ArrayLike,
     X: ArrayLike,
@@ -105,6 +110,7 @@ def probs(
     return layout.fitted(layout.link(*layout.eta(params, rows))).T
 
 
+@on_any_mesh()
 def fit(
     X: ArrayLike,
     y: ArrayLike,
@@ -121,8 +127,8 @@ def fit(
     family = as_family(family)
     if n_levels is None and family.fixed_levels is None and not family.numeric:
         try:
-            n_levels = int(np.max(np.asarray(y))) + 1
-        except jax.errors.TracerArrayConversionError:
+            n_levels = int(y.max() if isinstance(y, Array) else np.max(y)) + 1
+        except jax.errors.ConcretizationTypeError:
             raise DataError("Pass n_levels: under jit or vmap it cannot be read from y.") from None
     layout = _layout(family, n_levels or 2)
     return _fit(layout, _rows(layout, jnp.asarray(X), y, weights, offset))
@@ -135,7 +141,8 @@ def _fit(layout: Layout, rows: Rows) -> Solution:
 
     params, cov = solver.unstandardised(layout, found.params, found.cov, centre, scale)
     dispersion = dispersion_of(layout.family, found.loglik, rows.weights.sum() - len(params))
-    loglik = layout.family.full_loglik(found.loglik, rows.y, rows.weights)
+    saturated = rows.weights @ layout.family.saturated(rows.y) if layout.family.numeric else 0
+    loglik = layout.family.full_loglik(found.loglik + saturated, rows.weights.sum())
     return found._replace(params=params, cov=cov * dispersion, loglik=loglik)
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import jax
 
@@ -13,6 +13,8 @@ from jaxglm.core.backend import log_determinant, namespace, plus_diagonal
 from jaxglm.core.derivatives import Derivatives
 from jaxglm.core.layout import Layout, Ties
 from jaxglm.core.penalties import Shrinkage
+
+Quantity = Literal["y", "offset", "size", "saturated"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,17 +44,9 @@ class Objective:
 class Likelihood(Objective, ABC):
     """A single fit sums over its rows from the host, and a member of a batch does so traced. The rest is shared."""
 
-    if TYPE_CHECKING:
-
-        @property
-        def y(self) -> Any: ...
-        @property
-        def offset(self) -> Any: ...
-
-    @property
     @abstractmethod
-    def row_weights(self) -> Any:
-        """The weight of every row."""
+    def mean(self, quantity: Quantity) -> Any:
+        """The weighted mean over the rows; see `row_quantity`."""
 
     @property
     @abstractmethod
@@ -80,7 +74,7 @@ class Likelihood(Objective, ABC):
         """The size of the predictors, where they are in the response's own units."""
         if not self.layout.family.has_dispersion:
             return 1
-        size = self.mean(abs(self.y)) + (0 if self.offset is None else self.mean(abs(self.offset)))
+        size = self.mean("size")
         return size + (size == 0)
 
     def default_tolerance(self) -> Any:
@@ -88,9 +82,8 @@ class Likelihood(Objective, ABC):
 
     def start(self) -> Any:
         layout = self.layout
-        observed = self.mean(self.y)[None] if layout.family.numeric else self.counts
-        mean_offset = 0 if self.offset is None else self.mean(self.offset)
-        start = layout.start(observed, mean_offset, len(layout.split(self.free)[1]), self.ties)
+        observed = self.mean("y")[None] if layout.family.numeric else self.counts
+        start = layout.start(observed, self.mean("offset"), len(layout.split(self.free)[1]), self.ties)
         return namespace(start).where(self.free, start, 0)
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -170,10 +163,17 @@ class Likelihood(Objective, ABC):
 
     def full_loglik(self, loglik: Any) -> Any:
         family = self.layout.family
-        return family.full_loglik(loglik, self.y, self.row_weights) if family.numeric else loglik
+        return (
+            family.full_loglik(loglik + self.total_weight * self.mean("saturated"), self.total_weight)
+            if family.numeric
+            else loglik
+        )
 
-    def mean(self, values: Any) -> Any:
-        return (self.row_weights * values).sum() / self.total_weight
+
+def row_quantity(layout: Layout, quantity: Quantity, y: Any, offset: Any) -> Any:
+    if quantity == "size":
+        return abs(y) + abs(offset)
+    return layout.family.saturated(y) if quantity == "saturated" else {"y": y, "offset": offset}[quantity]
 
 
 def _on_each_axis(matrix: Any, values: Any) -> Any:

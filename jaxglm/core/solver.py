@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
 from jaxglm.core.layout import Layout, Rows, Ties, contract
-from jaxglm.core.likelihood import Likelihood
+from jaxglm.core.likelihood import Likelihood, Quantity, row_quantity
 from jaxglm.core.products import sum_by_level
 
 _MOST_SCORE_STEPS = 16
@@ -71,9 +71,9 @@ class Member(Likelihood):
     def row_weights(self) -> Array:
         return self.tiles.weights.ravel()
 
-    @property
-    def offset(self) -> Array:
-        return self.tiles.offset.ravel()
+    def mean(self, quantity: Quantity) -> Array:
+        values = row_quantity(self.layout, quantity, self.y, self.tiles.offset.ravel())
+        return (self.row_weights * values).sum() / self.total_weight
 
     @property
     def dtype(self) -> Any:

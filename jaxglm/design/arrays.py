@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.design.column import Column
-from jaxglm.design.table import Table
+from jaxglm.design.table import Table, refuse_lazy
 from jaxglm.errors import DataError, listing
 
 
@@ -22,6 +22,7 @@ class Matrix:
 
     @classmethod
     def read(cls, name: str, X: Any) -> "Matrix":
+        refuse_lazy(name, X)
         X = X.to_frame() if isinstance(X, pd.Series) else X
         if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
             table = Table(X)
@@ -58,7 +59,17 @@ class Matrix:
 
 def unmasked(values: Any) -> np.ndarray:
     """`np.asarray`, which would silently drop a mask."""
+    refuse_lazy("An array", values)
     return np.ma.filled(values.astype(np.float64), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+
+
+def per_member_row(name: str, values: Any, shape: tuple[int, ...], members: slice) -> np.ndarray | None:
+    """An option of a stack of (members, rows), flattened for some of its members."""
+    if values is None:
+        return None
+    if np.shape(values) not in (shape, shape[1:]):
+        raise DataError(f"{name} must have shape {shape} or {shape[1:]}, not {np.shape(values)}.")
+    return np.broadcast_to(unmasked(values), shape)[members].ravel()
 
 
 def _stacked(columns: list[Column], n_rows: int) -> np.ndarray:

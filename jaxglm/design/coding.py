@@ -110,6 +110,13 @@ def learn_coding(text: str, value: Any, n_rows: int) -> Coding:
     return LevelCoding(text, levels, _as_contrasts(value.contrasts), value.spans_intercept)
 
 
+def is_labelled(value: Any) -> bool:
+    """Whether the value of a factor is coded by its levels."""
+    return isinstance(value, AskedFactor) or (
+        None in _parts(value) and not as_column("", value, len(getattr(value, "missing", value))).is_number
+    )
+
+
 def as_column(text: str, value: Any, n_rows: int) -> Column:
     """The value of an expression that should give one number or label for each row."""
     if isinstance(value, Column):

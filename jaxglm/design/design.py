@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxglm.design.absent import ABSENT, absent_columns
 from jaxglm.design.column import Column
 from jaxglm.design.encoder import Encoder
 from jaxglm.design.formula import ParsedFormula
@@ -91,6 +92,18 @@ class Design:
     def without(self, rows: np.ndarray) -> "Design":
         """With these rows counted as missing."""
         return replace(self, selection=self.selection.without(rows))
+
+    def without_rows(self) -> "Design":
+        """All that new rows need."""
+        offset, inputs = self.offset and Column(self.offset.name, ABSENT, ABSENT), self.inputs
+        return replace(
+            self,
+            table=ABSENT,
+            selection=ABSENT,
+            offset=offset,
+            inputs=absent_columns(inputs),
+            parsed={},
+        )
 
     def subset(self, rows: np.ndarray, weights: np.ndarray | None, table_rows: np.ndarray | None = None) -> "Design":
         """Some of the design's `rows`, with new weights, as a design on the `table_rows` (by default all)."""

@@ -28,7 +28,7 @@ class AskedFactor(NamedTuple):
 # formulaic's own exp10 raises its argument to the tenth power.
 FUNCTIONS: dict[str, Any] = {**TRANSFORMS, "C": AskedFactor, "sqrt": np.sqrt, "exp10": partial(np.power, 10.0)}
 del FUNCTIONS["hashed"], FUNCTIONS["Q"]
-_ROW_WISE_NUMPY = {"where", "clip", "round"}
+ROW_WISE_NUMPY = {"where", "clip", "round"}
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,16 @@ class Expression:
         quoted: dict[str, str] = {}
         return ast.parse(sanitize_variable_names(self.text, {}, quoted, template="_q_{}"), mode="eval").body, quoted
 
+    @property
+    def tree(self) -> ast.expr:
+        return self._syntax[0]
+
+    def column_behind(self, identifier: str) -> str:
+        return self._syntax[1].get(identifier, identifier)
+
     @cached_property
     def _nodes(self) -> list[ast.AST]:
-        return list(ast.walk(self._syntax[0]))
+        return list(ast.walk(self.tree))
 
     @cached_property
     def names(self) -> dict[str, set[str]]:
@@ -60,15 +67,18 @@ class Expression:
         for node in found:
             if node.id not in bound:
                 role = "called" if id(node) in called else "option" if id(node) in options else "value"
-                roles.setdefault(self._syntax[1].get(node.id, node.id), set()).add(role)
+                roles.setdefault(self.column_behind(node.id), set()).add(role)
         return roles
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"text": self.text, "is_name": self.is_name}
 
     @property
     def labels_of(self) -> str | None:
         """`x`, if this is `C(x, ...)`."""
-        match self._syntax[0]:
+        match self.tree:
             case ast.Call(ast.Name("C"), [ast.Name(name), *_]):
-                return self._syntax[1].get(name, name)
+                return self.column_behind(name)
         return None
 
     def inputs(self, columns: Mapping[str, Column]) -> dict[str, Column]:
@@ -82,7 +92,7 @@ class Expression:
                 case ast.Name(name):
                     return name not in captured and name != "lag" and (name in FUNCTIONS or name == "abs")
                 case ast.Attribute(ast.Name("np"), name) if "np" not in captured:
-                    return name in _ROW_WISE_NUMPY or isinstance(getattr(np, name, None), np.ufunc)
+                    return name in ROW_WISE_NUMPY or isinstance(getattr(np, name, None), np.ufunc)
                 case ast.Attribute(owner, name):
                     return name == "isin" or (isinstance(owner, ast.Name) and owner.id == "contr")
             return False
@@ -116,7 +126,7 @@ class Expression:
 
     def _operand(self, column: Column) -> pd.Series:
         """Floats, as integers would overflow and booleans would not add, except as labels or under logic."""
-        root = self._syntax[0]
+        root = self.tree
         as_labels = isinstance(root, ast.Call) and isinstance(root.func, ast.Name) and root.func.id == "C"
         under_logic = any(isinstance(node, ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert) for node in self._nodes)
         if column.is_number and not as_labels and not (under_logic and column.values.dtype == bool):

@@ -21,8 +21,15 @@ def grouping_names(table: Table, by: Any) -> list[str]:
 
 def grouping_columns(table: Table, by: Any, option: str = "by") -> list[Column]:
     """`by` is a column name, a list of them, or a value for each row."""
-    columns = [table.column(name) for name in grouping_names(table, by)]
-    columns = columns or [table.beside(str(getattr(by, "name", None) or option), by)]
+    names = grouping_names(table, by)
+    return named_columns(table, names) if names else _tidy([table.beside(str(getattr(by, "name", None) or option), by)])
+
+
+def named_columns(table: Table, names: Sequence[str]) -> list[Column]:
+    return _tidy([table.column(name) for name in names])
+
+
+def _tidy(columns: list[Column]) -> list[Column]:
     for column in columns:
         column.refuse_untidy_labels("make the column a Categorical.")
     return columns

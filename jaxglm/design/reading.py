@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from jaxglm.design.limits import check_size
 from jaxglm.design.response import Needs, Outcome
 from jaxglm.design.rows import Selection, as_weights
 from jaxglm.design.scope import gather
-from jaxglm.design.table import Table, reordered
+from jaxglm.design.table import Table, refuse_lazy, reordered
 from jaxglm.errors import DataError, nearest
 
 
@@ -43,7 +43,25 @@ def from_formula(
     formula: str, table: Table, scope: Mapping[str, Any], request: Request, by: Sequence[Column] = ()
 ) -> tuple[Design, Outcome, np.ndarray]:
     """Rows go if they are missing in any column of `by`, too."""
-    parts = _parsed(formula, list(table.names), request, [column.name for column in by])
+    rows = formula_rows(formula, table, scope, request, by)
+    design, X = _encoded(rows.design, rows.parts, rows.columns, rows.captured, request.needs, [rows.outcome])
+    return design, rows.outcome, X
+
+
+class FormulaRows(NamedTuple):
+    """The rows that a formula uses, before its right side is evaluated."""
+
+    design: Design
+    outcome: Outcome
+    parts: dict[str, ParsedFormula]
+    columns: dict[str, Column]
+    captured: dict[str, Any]
+
+
+def formula_rows(
+    formula: str, table: Table, scope: Mapping[str, Any], request: Request, by: Sequence[Column] = ()
+) -> FormulaRows:
+    parts = parsed_parts(formula, list(table.names), request, [column.name for column in by])
     if not parts[MAIN].responses:
         raise DataError(f"{formula!r} has no response. Write it as 'y ~ x'.")
     columns, captured = gather(parts.values(), table, scope)
@@ -55,16 +73,14 @@ def from_formula(
         outcome = Outcome.of_counts([column.name for column in counts], selection.count_column, request.needs)
     else:
         outcome = Outcome.read(responses[0].take(selection.source), request.needs, request.levels_given)
-    design = replace(design, selection=selection, formula=formula)
-    design, X = _encoded(design, parts, columns, captured, request.needs, [outcome])
-    return design, outcome, X
+    return FormulaRows(replace(design, selection=selection, formula=formula), outcome, parts, columns, captured)
 
 
 def from_right_side(
     formula: str, table: Table, scope: Mapping[str, Any], request: Request, responses: Sequence[Any]
 ) -> tuple[Design, list[Outcome], np.ndarray]:
     """One design for several response columns, each of which keeps its own missing rows."""
-    parts = _parsed(formula, list(table.names), request, responses)
+    parts = parsed_parts(formula, list(table.names), request, responses)
     if parts[MAIN].responses:
         raise DataError(f"{formula!r} has a response. Write it as '~ x', and name the responses in outcomes.")
     columns, captured = gather(parts.values(), table, scope)
@@ -145,11 +161,14 @@ def _regressor(name: str, term: str, part: str) -> Regressor:
 
 
 def _is_table_of_counts(y: Any) -> bool:
+    refuse_lazy("y", y)
     shape = np.shape(y)
     return len(shape) == 2 and shape[1] > 1
 
 
-def _parsed(formula: str, names: list[Any], request: Request, other_uses: Sequence[Any]) -> dict[str, ParsedFormula]:
+def parsed_parts(
+    formula: str, names: list[Any], request: Request, other_uses: Sequence[Any]
+) -> dict[str, ParsedFormula]:
     named = (request.weights, request.sampling_weights, request.offset, request.cluster)
     set_aside = {*other_uses, *(option for option in named if isinstance(option, str))}
     main = parse(formula, [name for name in names if name not in set_aside])

@@ -17,6 +17,7 @@ class Table:
     """A pandas, polars or Arrow table, or a dict of columns. Only the columns that are asked for are converted."""
 
     def __init__(self, data: Any) -> None:
+        refuse_lazy("data", data)
         if isinstance(data, Mapping):
             try:
                 data = pd.DataFrame(dict(data))
@@ -55,6 +56,7 @@ class Table:
         """A column of this table by its name, or else one value for each of its rows."""
         if isinstance(values, str):
             return self.column(values)
+        refuse_lazy(name, values)
         if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
             values = values.iloc[:, 0]
         if isinstance(values, pd.Series):
@@ -82,6 +84,12 @@ class Table:
         if 2 * sum(str(column).startswith("Unnamed: ") for column in self.names) >= len(self.names):
             return "The columns are unnamed, as when a file has lines above its header: see read_csv's skiprows."
         return nearest(name, self.names)
+
+
+def refuse_lazy(name: str, values: Any) -> None:
+    """NumPy would silently collect it."""
+    if hasattr(type(values), "__dask_graph__"):
+        raise DataError(f"{name} must be in memory here. Only fit, fit_groups and predict take a Dask DataFrame.")
 
 
 def reordered(name: str, values: Any, index: pd.Index) -> Any:

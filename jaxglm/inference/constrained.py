@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from jaxglm.core import newton
 from jaxglm.core.derivatives import Derivatives
@@ -43,7 +42,7 @@ class Constraints:
         """The shortest move that changes each value by 1, and an orthonormal basis of the moves that change none."""
         free, n_held = self.problem.free, len(self.matrix)
         rotation = np.zeros((len(free), free.sum()))
-        rotation[free], triangle = linalg.qr(self.matrix[:, free].T, check_finite=False)
+        rotation[free], triangle = np.linalg.qr(self.matrix[:, free].T, mode="complete")
         return np.linalg.solve(triangle[:n_held], rotation[:, :n_held].T).T, rotation[:, n_held:]
 
     def slopes(self, point: Point) -> np.ndarray:

@@ -49,7 +49,7 @@ def linearised(fit: Fit, X: Any, offset: np.ndarray | None) -> Linearised:
 
 
 def fitted_and_slopes(fit: Fit, predictors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    layout, placement = fit._model.layout, fit._model.problem.placement
+    layout, placement = fit._model.layout, fit._model.placement
     both = map_rows(compiled(_with_slopes, layout), 4 * (len(predictors) + 1) ** 2, placement, predictors)
     both[..., np.isnan(predictors).any(axis=0)] = np.nan
     return both[:, 0], both[:, 1:]

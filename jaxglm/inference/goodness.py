@@ -56,17 +56,17 @@ def goodness_of_fit(fit: Fit) -> pd.DataFrame:
 def r_squared(fit: Fit) -> pd.Series:
     """`mcfadden`, `cox_snell` and `nagelkerke`, against the null model. For `Gaussian`, `ordinary` and `adjusted`."""
     check_fit(fit)
-    require_probabilities(fit, "r_squared")
+    if fit.status == "crossing":
+        raise DataError("r_squared needs a valid likelihood, but this fit has crossing curves.")
     if isinstance(fit.family, Custom):
         raise DataError("r_squared has no meaning for a Custom family, whose likelihood may be a density.")
-    problem = fit._model.problem
     if fit.family.has_dispersion:
         left = fit.deviance / fit.null_deviance
         adjusted = 1 - left * (fit.nobs - fit._model.design.intercept) / fit.df_resid if fit.df_resid > 0 else np.nan
         return pd.Series({"ordinary": 1 - left, "adjusted": np.nan if fit.penalty else adjusted}, name="r_squared")
-    null = problem.full_loglik(-fit.null_deviance / 2)
-    cox_snell = -np.expm1(2 * (null - fit.loglik) / problem.total_weight)
-    nagelkerke = cox_snell / -np.expm1(2 * null / problem.total_weight)
+    null, weight = fit._null_loglik, fit._model.totals.weight
+    cox_snell = -np.expm1(2 * (null - fit.loglik) / weight)
+    nagelkerke = cox_snell / -np.expm1(2 * null / weight)
     return pd.Series(
         {"mcfadden": 1 - fit.loglik / null, "cox_snell": cox_snell, "nagelkerke": nagelkerke}, name="r_squared"
     )

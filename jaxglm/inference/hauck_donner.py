@@ -8,7 +8,7 @@ from jaxglm.core.families import Custom
 from jaxglm.core.newton import inverse_among
 from jaxglm.errors import DataError
 from jaxglm.model.result import Fit
-from jaxglm.model.validity import require_finite
+from jaxglm.model.validity import require_finite, require_rows
 from jaxglm.runtime.threads import parallel_map, serial_blas
 
 
@@ -19,6 +19,7 @@ def hauck_donner(fit: Fit) -> pd.Series:
     Where it is True, the Wald p-value is too large, so use `drop1` or `confint`. The statistic is that of the
     expected information.
     """
+    require_rows(fit, "hauck_donner")
     require_finite(fit, "hauck_donner")
     if isinstance(fit.family, Custom):
         raise DataError("hauck_donner needs the expected information, which a Custom family does not have.")

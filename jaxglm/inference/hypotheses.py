@@ -28,7 +28,7 @@ def combinations(model: Model, spec: Any) -> Combinations:
         labels, matrices, values = zip(*read, strict=True)
         found = Combinations([label for some in labels for label in some], np.vstack(matrices), np.concatenate(values))
     else:
-        matrix = np.atleast_2d(spec)
+        matrix = np.array(parts, ndmin=2)
         if matrix.dtype.kind not in "biuf" or matrix.shape[1:] != (len(model.names),):
             raise DataError(
                 f"Give text such as 'a = b', or a matrix with a column for each of the {len(model.names)} coefficients."

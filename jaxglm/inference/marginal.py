@@ -1,6 +1,7 @@
 """`marginal_effects`: how the fitted values change, on average, with each variable."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def marginal_effects(fit: Fit, variables: str | Sequence[str] | None = None, lev
         raise DataError("marginal_effects needs a variable, and there is none.")
     share = model.problem.weights_at(model.problem.used_rows) / model.problem.total_weight
 
-    def average(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def average(X: np.ndarray, weights: np.ndarray) -> Any:
         """For each level, the weighted sum of its fitted values, and then the gradient of that."""
         total = sum(
             _summed(fit, X[rows], None if offset is None else offset[rows], weights[rows])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import combinations_with_replacement
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,12 @@ from jaxglm.inference.refit import refitted, with_options
 from jaxglm.inference.tables import table_of_tests
 from jaxglm.inference.wald import quadratic_form
 from jaxglm.model.estimate import Estimate, estimate
+from jaxglm.model.fitting import warn_of_status
 from jaxglm.model.model import Model
+from jaxglm.model.options import Options
 from jaxglm.model.result import Fit
 from jaxglm.model.structure import kinds_of
-from jaxglm.model.validity import require_likelihood, require_probabilities
+from jaxglm.model.validity import require_likelihood, require_probabilities, require_rows
 from jaxglm.runtime.placement import compiled
 from jaxglm.runtime.threads import serial_blas
 from jaxglm.runtime.tiles import map_rows
@@ -52,6 +55,18 @@ def parallel_test(fit: Fit) -> pd.DataFrame:
         [refit.n_params - fit.n_params for refit in refits],
         status=[refit.status for refit in refits],
     )
+
+
+@serial_blas
+def relax(fit: Fit, nonparallel: Any = True) -> Fit:
+    """Refit an ordinal model on the same rows with another value of the option `nonparallel`."""
+    require_rows(fit, "relax")
+    own = fit._model.options
+    asked = Options.read(fit.family, {"nonparallel": nonparallel, "penalty": own.penalty})
+    model = with_options(fit._model, nonparallel=asked.nonparallel)
+    relaxed = Fit(model, estimate(model.problem, model.options))
+    warn_of_status(relaxed)
+    return relaxed
 
 
 @serial_blas

@@ -10,13 +10,14 @@ from jaxglm.core.newton import MAX_ITER
 from jaxglm.core.penalties import ElasticNet
 from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.errors import ConvergenceError, DataError, listing
+from jaxglm.model import html
 from jaxglm.model.estimate import estimate
 from jaxglm.model.fitting import warn_of_status
 from jaxglm.model.model import Model
 from jaxglm.model.options import check_count, check_seed
 from jaxglm.model.problem import Problem
 from jaxglm.model.result import Fit
-from jaxglm.model.validity import check_fit
+from jaxglm.model.validity import require_rows
 from jaxglm.runtime.threads import parallel_map, serial_blas
 
 _N_ALPHAS = 50
@@ -69,6 +70,9 @@ class PenaltyPath:
         warn_of_status(chosen)
         return chosen
 
+    def _repr_html_(self) -> str:
+        return html.panel(repr(self)[1:-1], html.table(self._cv, 20))
+
     def __repr__(self) -> str:
         best = f", the best {self.alpha_min:.4g}" if np.isfinite(self._cv["deviance"].to_numpy()).any() else ""
         return f"<PenaltyPath: {self._model.layout.family}; {len(self._cv)} values of alpha{best}>"
@@ -85,7 +89,7 @@ def penalty_path(fit: Fit, alphas: Any = None, folds: int | None = 5, seed: int 
         folds: Their number, or None for no cross-validation. They keep clusters whole, or else balance the levels.
         seed: For the folds.
     """
-    check_fit(fit)
+    require_rows(fit, "penalty_path")
     model = fit._model
     if not isinstance(fit.penalty, ElasticNet):
         raise DataError("penalty_path needs a fit with penalty=jg.ElasticNet(alpha, l1_ratio), at any alpha.")

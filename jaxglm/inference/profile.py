@@ -34,8 +34,8 @@ def confint(fit: Fit, level: float = 0.95, method: Literal["profile", "wald"] = 
     require_errors(fit, "confint")
     check_choice("method", method, ("profile", "wald"))
     if method == "profile":
-        require_likelihood(fit, "A profile interval", "method='wald'")
-        require_probabilities(fit, "A profile interval")
+        require_likelihood(fit, "confint(method='profile')", "method='wald'")
+        require_probabilities(fit, "confint(method='profile')")
     if method == "wald" or fit.family.has_dispersion:
         return fit.tidy(level).loc[:, ["conf_low", "conf_high"]]
 

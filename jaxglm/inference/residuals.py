@@ -13,7 +13,8 @@ from jaxglm.model import predicted
 from jaxglm.model.model import Model
 from jaxglm.model.options import check_seed
 from jaxglm.model.result import Fit
-from jaxglm.model.validity import check_fit
+from jaxglm.model.sampler import units_of
+from jaxglm.model.validity import require_rows
 from jaxglm.runtime.placement import compiled
 from jaxglm.runtime.threads import serial_blas
 from jaxglm.runtime.tiles import map_rows
@@ -21,7 +22,7 @@ from jaxglm.runtime.tiles import map_rows
 Kind = Literal["response", "pearson", "deviance", "quantile"]
 
 
-def residuals(fit: Fit, kind: Kind = "deviance", seed: int | None = None) -> Any:
+def residuals(fit: Fit, kind: Kind = "deviance", seed: int | None = None, *, by_unit: bool = False) -> Any:
     """A residual for each row of the fitted table; NaN in a row that was not used.
 
     A row with a frequency weight has the residual of each of its units. For a table of counts the rows are its cells.
@@ -32,14 +33,18 @@ def residuals(fit: Fit, kind: Kind = "deviance", seed: int | None = None) -> Any
             of its probability. `"deviance"`: the signed root of the row's deviance; unsigned for `Categorical`.
             `"quantile"`: Dunn and Smyth's (1996) randomised residual, which is standard normal if the model is right.
         seed: For `"quantile"`.
+        by_unit: Whether to give a row of frequency weight f that many times, and no row that was not used.
     """
-    check_fit(fit)
+    require_rows(fit, "residuals")
     check_choice("kind", kind, get_args(Kind))
     model = fit._model
-    values = of_rows(fit, kind, np.arange(len(model.frequencies)), check_seed(seed))
-    design, rows = model.design, model.problem.used_rows
+    chosen = units_of(model, "residuals(by_unit=True)") if by_unit else np.arange(len(model.frequencies))
+    values = _of_rows(fit, kind, chosen, check_seed(seed))
+    design, rows = model.design, model.problem.used_rows[chosen]
     index, positions = design.table.index, design.table_rows()[rows]
-    if design.selection.count_column is not None:
+    if by_unit:
+        index, positions = index[positions], slice(None)
+    elif design.selection.count_column is not None:
         labels = np.array(model.response.levels, object)[model.response.model_order][model.problem.y[rows]]
         index, positions = (
             pd.MultiIndex.from_arrays([list(index[positions]), labels], names=["row", "level"]),
@@ -54,7 +59,7 @@ def residuals(fit: Fit, kind: Kind = "deviance", seed: int | None = None) -> Any
 
 @serial_blas
 @np.errstate(divide="ignore", invalid="ignore")
-def of_rows(fit: Fit, kind: Kind, rows: np.ndarray, seed: int) -> np.ndarray:
+def _of_rows(fit: Fit, kind: Kind, rows: np.ndarray, seed: int) -> np.ndarray:
     """`rows` are positions among the rows used, and may repeat."""
     model, family = fit._model, fit.family
     if isinstance(family, Custom) and kind != "response":

@@ -16,7 +16,7 @@ from jaxglm.inference.tables import table_of_tests
 from jaxglm.inference.wald import quadratic_form
 from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
-from jaxglm.model.validity import require_finite
+from jaxglm.model.validity import require_finite, require_rows
 from jaxglm.runtime.threads import serial_blas
 
 
@@ -27,6 +27,7 @@ def score_test(fit: Fit, add: Any) -> pd.DataFrame:
     `anova(test="Rao")` corresponds to `cov="expected"`.
     """
     scope = capture_context(1) or {}
+    require_rows(fit, "score_test")
     require_finite(fit, "score_test")
     if fit.penalty is not None:
         raise DataError("score_test does not take a Firth() fit. Fit the larger model, and use drop1.")

@@ -42,6 +42,10 @@ class Basis:
     relations: np.ndarray | None = None  # combinations of [1, (x - centre) / scale] that are zero in every fitted row
 
     @classmethod
+    def identity(cls, aliased: np.ndarray) -> "Basis":
+        return cls(np.zeros(len(aliased)), np.ones(len(aliased)), aliased)
+
+    @classmethod
     @np.errstate(all="ignore")  # values that overflow are refused next
     def of_sample(cls, X: Any, used: np.ndarray, centred: np.ndarray) -> tuple["Basis", np.ndarray]:
         """A centre and a scale that outliers cannot move, from a sample of the rows; and that sample, standardised."""
@@ -58,10 +62,13 @@ class Basis:
         # The median of the distances that are not zero, which is 1 for any dummy.
         middle = (np.count_nonzero(distances == 0, axis=1) + sample.shape[1] - 1) // 2
         spread = distances[np.arange(len(sample)), middle]
-        for column in np.flatnonzero(spread == 0):
+        constant = spread == 0
+        for column in np.flatnonzero(constant):
             away = np.abs(np.asarray(X[:, column], np.float64) - centre[column])
             spread[column] = away.max(where=used & np.isfinite(away), initial=0) or 1
         scale = 2.0 ** np.ceil(np.log2(spread))  # a power of two rounds nothing
+        # The centre is saved with a model, so it should not be some row's own value.
+        centre = np.where(constant, centre, np.rint(64 * centre / scale) * (scale / 64))
         return cls(centre, scale, np.zeros(len(sample), bool)), (sample - centre[:, None]) / scale[:, None]
 
     def conditioned(
@@ -96,6 +103,10 @@ class Basis:
             return basis, matrix
         return replace(basis, centre=self.centre + shift * self.scale, mixing=mixing), matrix.transformed(shift, mixing)
 
+    def applied(self, matrix: TiledMatrix) -> TiledMatrix:
+        """From centred and scaled columns to standardised ones."""
+        return matrix if self.mixing is None else matrix.transformed(np.zeros(len(self.mixing)), self.mixing)
+
     def standardise(self, X: np.ndarray) -> np.ndarray:
         """From the user's (rows, columns) to standardised (columns, rows)."""
         scaled = (X - self.centre) / self.scale
@@ -125,7 +136,7 @@ class Basis:
         cov = self.to_user(objective, self.to_user(objective, cov).swapaxes(0, 1))
         return (cov + cov.swapaxes(0, 1)) / 2
 
-    def undetermined(self, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def undetermined(self, expected: np.ndarray) -> tuple[Any, Any]:
         """The columns in a relation that was not `expected`; and those of them whose relation has a constant."""
         relations = np.zeros((1 + len(expected), 0)) if self.relations is None else self.relations
         relations = relations[:, ~expected[self.aliased]]

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxglm.errors import ConvergenceError
-from jaxglm.model.margins import Margins
+from jaxglm.model.margins import ListedMargins, Margins
 
 _MOST_ROUNDS = 500
 _BATCH = 2048
 _SAME = 1e-11
+_MOST_PRUNED = 300
 
 
 class Projection(NamedTuple):
@@ -28,7 +29,7 @@ class Cone:
     that are equal up to rounding from counting as different.
     """
 
-    def __init__(self, margins: Margins, among: np.ndarray, span: np.ndarray, ridge: float) -> None:
+    def __init__(self, margins: Margins | ListedMargins, among: np.ndarray, span: np.ndarray, ridge: float) -> None:
         self.margins, self.among, self.span, self.ridge = margins, among, span, ridge
         self._working = np.empty((0, span.shape[1]))
 
@@ -53,6 +54,22 @@ class Cone:
             ranks = np.unique(np.geomspace(1, len(distinct), 2 * size + 16).astype(int) - 1)
             working = np.vstack([self._working, self.margins.normals(distinct[ranks]) @ self.span])
         raise ConvergenceError("Could not settle whether the data are separated. Try fewer or less collinear terms.")
+
+    def edges(self) -> np.ndarray:
+        """Unit normals that define the cone. Where they are few, none follows from the others."""
+        normals = np.vstack(
+            [
+                np.empty((0, self.span.shape[1])),
+                *(block @ self.span for block in self.margins.normal_blocks(self.among)),
+            ]
+        )
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+        normals = normals[np.unique(normals.round(9) + 0.0, axis=0, return_index=True)[1]]
+        for position in reversed(range(len(normals)) if len(normals) <= _MOST_PRUNED else ()):
+            others = np.delete(normals, position, axis=0)
+            if np.linalg.norm(_multipliers(others, -normals[position], 0) @ others - normals[position]) < 1e-9:
+                normals = others
+        return normals
 
     def is_normal(self, vectors: np.ndarray) -> Any:
         """Which unit vectors are the normal of one of the margins."""

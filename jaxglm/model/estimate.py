@@ -1,6 +1,6 @@
 """Maximising a `Problem` from the host, and reporting the result on the user's scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,14 @@ from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.model.basis import Basis
 from jaxglm.model.first_order import descend, wide_maximum
+from jaxglm.model.host_likelihood import HostLikelihood
 from jaxglm.model.options import Options
-from jaxglm.model.problem import Problem
+from jaxglm.model.problem import Problem, is_moving
 from jaxglm.model.separation import Limit, find_limit
 from jaxglm.model.warm_start import rough_information, warm_start
 
 # Healthy fits seldom need more steps than this, so from here it pays to look for separation.
 _STEPS_BEFORE_DOUBT = 14
-# A row on its way into a tail moves by more than this share of its predictor in each step, whatever the link.
-_AT_REST = 1e-3
 
 
 @dataclass(frozen=True)
@@ -68,23 +67,32 @@ def estimate(problem: Problem, options: Options, start: np.ndarray | None = None
         found = problem.maximise(problem.start(), tol, first_steps)
     if not np.isfinite(found.loglik):
         raise DataError(f"The likelihood is zero or not finite at the starting values. {_start_advice(problem, start)}")
-    limit, spent = None, int(found.steps)
-    if not (is_certain(found, problem.matrix.radius, problem.total_weight, problem.dtype) and problem.is_curved(found)):
-        if _may_separate(problem) and (settled := find_limit(problem)):
-            start = problem.start()
-            limit, problem = settled
-            found = problem.maximise(start, tol, max_iter)
-            spent = int(found.steps)
-        while not (found.converged and problem.is_curved(found) and _is_at_rest(problem, found)):
-            if spent >= max_iter:
-                moving = f"the next step is {found.decrement:.2g} standard errors long, against tol={tol:.2g}"
-                raise _not_converged(
-                    "some predictors are still moving" if found.converged else moving, max_iter, problem
-                )
-            found = problem.maximise(found.params, tol, max_iter - spent)
-            spent += int(found.steps)
+    if _may_separate(problem) and not is_proven(problem, found) and (settled := find_limit(problem)):
+        limit, remaining = settled
+        return replace(
+            concluded(remaining, remaining.maximise(problem.start(), tol, max_iter), tol, max_iter), limit=limit
+        )
+    return concluded(problem, found, tol, max_iter)
+
+
+def is_proven(problem: HostLikelihood, found: newton.Maximum) -> bool:
+    return bool(is_certain(found, problem.radius, problem.total_weight, problem.dtype) and problem.is_curved(found))
+
+
+@np.errstate(all="ignore")
+def concluded(problem: Any, found: newton.Maximum, tol: float, max_iter: int) -> Estimate:
+    """Carry on from `found` until the maximum is proven, or no row moves any more."""
+    spent = int(found.steps)
+    while not (
+        is_proven(problem, found) or (found.converged and problem.is_curved(found) and _is_at_rest(problem, found))
+    ):
+        if spent >= max_iter:
+            moving = f"the next step is {found.decrement:.2g} standard errors long, against tol={tol:.2g}"
+            raise _not_converged("some predictors are still moving" if found.converged else moving, max_iter, problem)
+        found = problem.maximise(found.params, tol, max_iter - spent)
+        spent += int(found.steps)
     found = problem.unpenalised(found)
-    return Estimate(problem, found.params, found.cov, float(found.loglik), spent, limit)
+    return Estimate(problem, found.params, found.cov, float(found.loglik), spent)
 
 
 def _may_separate(problem: Problem) -> bool:
@@ -99,19 +107,15 @@ def _from_subsample(problem: Problem, options: Options, tol: float, steps: int) 
     return warm and problem.maximise(warm[0], tol if options.tol or problem.is_penalised else warm[1], steps)
 
 
-def _is_at_rest(problem: Problem, found: newton.Maximum) -> bool:
+def _is_at_rest(problem: HostLikelihood, found: newton.Maximum) -> bool:
     """Whether another step would move no row's predictors.
 
     While a very far outlier is on its way into a tail, its curvature makes every step look short. So does the
     flatness of a likelihood that rises for ever.
     """
-    layout, again = problem.layout, problem.maximise(found.params, 1e30, 1)
-    X = problem.matrix.take(problem.used_rows)
-    before, after = (
-        np.concatenate([intercepts, (slopes.T @ X).ravel()])
-        for intercepts, slopes in (layout.split(problem.untied(point.params)) for point in (found, again))
-    )
-    return bool(again.converged and (np.abs(after - before) <= _AT_REST * (problem.unit + np.abs(before))).all())
+    again, size = problem.maximise(found.params, 1e30, 1), problem.layout.n_intercepts
+    intercepts_move = is_moving(found.params[:size], again.params[:size], problem.unit).any()
+    return bool(again.converged and not intercepts_move and not problem.count_moving(found.params, again.params))
 
 
 def _start_advice(problem: Problem, start: np.ndarray | None) -> str:
@@ -121,7 +125,7 @@ def _start_advice(problem: Problem, start: np.ndarray | None) -> str:
     return f"{own}Check the offset and the weights."
 
 
-def _not_converged(state: str, max_iter: int, problem: Problem) -> ConvergenceError:
+def _not_converged(state: str, max_iter: int, problem: HostLikelihood) -> ConvergenceError:
     diverging = (
         "This kind of model may have no finite maximum, as when some rows are predicted perfectly: simplify it, "
         "centre the columns of a scale, or add a penalty. "

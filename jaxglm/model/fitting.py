@@ -7,6 +7,7 @@ from formulaic.utils.context import capture_context
 
 from jaxglm.core.families import Family
 from jaxglm.design.design import Design
+from jaxglm.design.partitions import is_partitioned
 from jaxglm.design.reading import from_arrays, from_formula
 from jaxglm.design.response import Outcome
 from jaxglm.design.table import Table
@@ -14,6 +15,7 @@ from jaxglm.errors import listing, warn
 from jaxglm.model.estimate import estimate
 from jaxglm.model.model import Model
 from jaxglm.model.options import FitKeywords, Options
+from jaxglm.model.partitioned import fit_partitioned
 from jaxglm.model.result import Fit
 from jaxglm.runtime.threads import serial_blas
 
@@ -24,7 +26,7 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
     Args:
         formula: Such as `"y ~ x + group * log(dose)"`, or `"low + mid + high ~ x"` for a table of counts.
             It is evaluated as Python code, and may use the caller's variables.
-        data: A pandas, polars or Arrow table.
+        data: A pandas, polars or Arrow table, or a Dask DataFrame.
         family: A family such as `Cumulative("probit")`, or its name.
 
     Keyword Args:
@@ -47,7 +49,7 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
         max_iter: The most steps.
         tol: Stop after a step of at most this many standard errors.
         dtype: `"float64"` (the default) or `"float32"`.
-        devices: `"cpu"`, `"gpu"`, or JAX devices; by default JAX's default device.
+        devices: `"cpu"`, `"gpu"`, or JAX devices; by default all local GPUs, or else the CPU.
 
     Raises:
         DataError: The input cannot be used; the message names the cause.
@@ -58,7 +60,12 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
     {'Well|Mild': -0.2819, 'Mild|Moderate': 1.2128, 'Moderate|Impaired': 2.2094, 'ses': -1.1112, 'life': 0.3189}
     """
     chosen = Options.read(family, options)
-    return fitted(*from_formula(formula, Table(data), capture_context(1) or {}, chosen.request), chosen)
+    scope = capture_context(1) or {}
+    if is_partitioned(data):
+        result = fit_partitioned(formula, data, scope, chosen)
+        warn_of_status(result)
+        return result
+    return fitted(*from_formula(formula, Table(data), scope, chosen.request), chosen)
 
 
 def fit_arrays(X: Any, y: Any, family: str | Family, *, intercept: bool = True, **options: Unpack[FitKeywords]) -> Fit:

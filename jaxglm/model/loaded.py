@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.core.derivatives import values_per_row
+from jaxglm.core.layout import Layout
 from jaxglm.design.design import Design
 from jaxglm.design.limits import check_magnitudes
 from jaxglm.design.rows import missing_error
@@ -34,8 +35,7 @@ class Loaded:
         layout = layout_of(design, max(n_levels, 2), options)
         placement = Placement.choose(options.dtype, options.devices, near=X)
         basis, sample = _sampled(design, X)
-        tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement, layout.n_intercepts**2)
-        matrix = TiledMatrix.load(X, tiling, basis.centre, basis.scale)
+        matrix = tiled(X, basis, layout, placement)
         design = without_incomplete(design, X, matrix.not_finite, options.missing)
         if not design.selection.used().any():
             gaps = np.isnan(take_rows(X, matrix.not_finite)).any(axis=0)
@@ -59,6 +59,12 @@ class Loaded:
                 yield rows, basis.unscaled(block)[rows - span.start]
 
 
+def tiled(X: Any, basis: Basis, layout: Layout, placement: Placement) -> TiledMatrix:
+    """Centred and scaled, but not mixed."""
+    tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement, layout.n_intercepts**2)
+    return TiledMatrix.load(X, tiling, basis.centre, basis.scale)
+
+
 def basis_of(design: Design, X: np.ndarray, options: Options) -> Basis:
     """The basis of a matrix without missing values. It is only loaded if a sample leaves its rank in doubt."""
     basis, sample = _sampled(design, X)
@@ -76,16 +82,20 @@ def _sampled(design: Design, X: Any) -> tuple[Basis, np.ndarray]:
 
 
 def warn_of_design(design: Design, basis: Basis) -> None:
+    warn_of_aliasing(design, basis)
+    warn_of_weights(design.selection.has_fractional_weights())
+
+
+def warn_of_aliasing(design: Design, basis: Basis) -> None:
     if aliased := np.array(design.columns)[basis.aliased].tolist():
         warn(
             f"Aliased, and so NaN: {listing(aliased)}. Each is constant, or a combination of the columns "
             "before it, in the rows used. The other coefficients are those of the model without them."
         )
-    warn_of_weights(design)
 
 
-def warn_of_weights(design: Design) -> None:
-    if design.selection.has_fractional_weights():
+def warn_of_weights(fractional: bool) -> None:
+    if fractional:
         warn(
             "Some weights or counts are fractional. They are read as frequencies, so standard errors treat their "
             "sum as the sample size. Survey weights need sampling_weights."

@@ -35,6 +35,25 @@ def is_single_peaked(layout: Layout) -> bool:
 
 
 @dataclass(frozen=True)
+class ListedMargins:
+    """Margins that are given by their normals, in place of rows."""
+
+    matrix: np.ndarray
+
+    def along(self, direction: np.ndarray) -> np.ndarray:
+        return self.matrix @ direction
+
+    def normals(self, flat_positions: np.ndarray) -> np.ndarray:
+        return self.matrix[flat_positions]
+
+    def normal_blocks(self, among: np.ndarray) -> Iterator[np.ndarray]:
+        yield self.matrix[among]
+
+    def summed_normal(self, among: np.ndarray) -> np.ndarray:
+        return among @ self.matrix
+
+
+@dataclass(frozen=True)
 class Margins:
     """Margins have shape (contests, rows). They are scaled so that no outlier dominates."""
 

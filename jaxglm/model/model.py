@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxglm.core.layout import Layout
+from jaxglm.core.likelihood import Objective
 from jaxglm.core.penalties import ElasticNet
+from jaxglm.design.absent import ABSENT
 from jaxglm.design.design import Design
 from jaxglm.design.response import Outcome, Response, TooFewLevels
 from jaxglm.errors import listing, warn
@@ -17,6 +19,31 @@ from jaxglm.model.loaded import Loaded, warn_of_design
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
 from jaxglm.model.structure import Structure, for_levels_of
+from jaxglm.runtime.matrix import TiledMatrix
+from jaxglm.runtime.placement import Placement
+
+
+class Totals(NamedTuple):
+    """All that describing a fit needs to know of its rows."""
+
+    nobs: float
+    weight: float  # times any sampling weights
+    n_dropped: Any  # None for a member of a batch that has no rows any more
+    n_weighted_rows: int | None  # None without frequency weights
+    n_clusters: int | None
+    has_sampling: bool
+
+    @classmethod
+    def of(cls, design: Design, problem: Problem) -> "Totals":
+        selection, has_sampling = design.selection, problem.sampling is not None
+        return cls(
+            float(selection.frequencies().sum() if has_sampling else problem.total_weight),
+            float(problem.total_weight),
+            int(np.count_nonzero(selection.dropped)),
+            None if selection.weights is None else len(problem.used_rows),
+            None if problem.clusters is None else int(problem.n_clusters),
+            has_sampling,
+        )
 
 
 @dataclass(frozen=True)
@@ -26,6 +53,7 @@ class Model:
     structure: Structure
     problem: Problem
     options: Options  # those that are left once the rows and levels are settled
+    totals: Totals
     #: In a member of a batch: the parameters whose meaning in the shared design its rows do not determine.
     withheld: np.ndarray | None = None
 
@@ -36,18 +64,31 @@ class Model:
         response = outcome.settle(design.selection.used(), options.needs, options.levels, options.reference)
         options = replace(for_levels_of(response, options).for_members, devices=loaded.matrix.tiling.placement.devices)
         structure = Structure.of(design, response.model_levels, options)
-        problem = Problem(
-            **vars(structure.objective(loaded.basis.aliased, loaded.basis.scale)),
-            matrix=loaded.matrix,
-            y=response.y,
-            weights=design.row_weights(),
-            offset=design.row_offsets(),
-            sampling=design.row_sampling(),
-            clusters=design.row_clusters(),
+        problem = problem_of(
+            structure.objective(loaded.basis.aliased, loaded.basis.scale), design, loaded.matrix, response.y
         )
         if problem.clusters is not None and problem.n_clusters < 2:
             raise TooFewLevels("cluster has the same value in every row used. It needs at least two clusters.")
-        return cls(loaded, response, structure, problem, options)
+        return cls(loaded, response, structure, problem, options, Totals.of(design, problem))
+
+    @classmethod
+    def without_rows(
+        cls, design: Design, basis: Basis, response: Response, options: Options, totals: Totals, withheld: Any = None
+    ) -> "Model":
+        """One that can only describe itself and predict."""
+        structure = Structure.of(design, response.model_levels, options)
+        objective = structure.objective(basis.aliased, basis.scale)
+        problem = Problem(**vars(objective), matrix=ABSENT, y=ABSENT, weights=ABSENT, offset=ABSENT)
+        loaded = Loaded(design.without_rows(), basis, ABSENT, ABSENT)
+        return cls(loaded, replace(response, y=ABSENT), structure, problem, options, totals, withheld)
+
+    @property
+    def has_rows(self) -> bool:
+        return self.loaded.matrix is not ABSENT
+
+    @property
+    def placement(self) -> Placement:
+        return Placement.choose(self.options.dtype, self.options.devices)
 
     @property
     def design(self) -> Design:
@@ -80,7 +121,7 @@ class Model:
 
     @property
     def nobs(self) -> np.float64:
-        return self.problem.total_weight if self.problem.sampling is None else self.frequencies.sum()
+        return np.float64(self.totals.nobs)
 
     def params_of(self, coef: np.ndarray) -> np.ndarray:
         """The standardised parameters of coefficients as they are reported. Further axes carry over."""
@@ -97,7 +138,7 @@ class Model:
     def term_of_coefficients(self) -> np.ndarray:
         """Empty text for an intercept."""
         labels = np.array([*(regressor.label for regressor in self.design.regressors), ""])
-        return labels[self.structure.column_of[self.reported]]
+        return labels[self.structure.columns]
 
     def functionals(self) -> np.ndarray:
         """The matrix that gives the reported coefficients from the standardised parameters."""
@@ -111,6 +152,18 @@ class Model:
     def warn_of_data(self) -> None:
         warn_of_response(self.response, self.options)
         warn_of_design(self.design, self.basis)
+
+
+def problem_of(objective: Objective, design: Design, matrix: TiledMatrix, y: np.ndarray) -> Problem:
+    return Problem(
+        **vars(objective),
+        matrix=matrix,
+        y=y,
+        weights=design.row_weights(),
+        offset=design.row_offsets(),
+        sampling=design.row_sampling(),
+        clusters=design.row_clusters(),
+    )
 
 
 def warn_of_response(response: Response, options: Options) -> None:

@@ -139,6 +139,10 @@ class Options:
         """The covariance does not rest on the likelihood being right, so likelihood ratios are not calibrated."""
         return self.cov in ("sandwich", "cluster")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Devices and Optax optimisers belong to a process. Neither changes an answer."""
+        return vars(self) | {"devices": None, "solver": self.solver if isinstance(self.solver, str) else None}
+
     def most_steps(self, first_order: bool = False) -> int:
         return self.max_iter or (_MOST_FIRST_ORDER_STEPS if first_order else newton.MAX_ITER)
 

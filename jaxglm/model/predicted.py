@@ -32,7 +32,7 @@ def link(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) ->
 
 def fitted(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) -> np.ndarray:
     """The probabilities, or a numeric response's mean."""
-    layout, placement = model.layout, model.problem.placement
+    layout, placement = model.layout, model.placement
     if estimate.limit is None:
         return fitted_at(layout, _finite_part(model, estimate, X, offset), placement)
     if layout.family.splits_stand_alone and not margins.is_single_peaked(layout):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxglm.core.families import Custom, Family
 from jaxglm.core.layout import Layout
+from jaxglm.design.absent import ABSENT, no_rows
 from jaxglm.design.arrays import Matrix
 from jaxglm.design.column import Column
 from jaxglm.design.design import Design
@@ -37,6 +38,8 @@ class Query:
     @classmethod
     def of(cls, loaded: Loaded, data: Any, offset: Any) -> "Query":
         """The rows of `data`, or without it the fitted ones."""
+        if data is None and loaded.matrix is ABSENT:
+            raise no_rows("Predicting without data")
         return (
             cls.fitted(loaded.design, loaded.user_stretches(), offset)
             if data is None
@@ -46,8 +49,7 @@ class Query:
     @classmethod
     def fitted(cls, design: Design, stretches: Iterable[tuple[Positions, Any]], offset: Any) -> "Query":
         """`stretches` give rows of the design with their matrix."""
-        if offset is not None:
-            raise DataError("offset is for new data. The fitted rows have their own.")
+        refuse_offset(offset)
         return cls(design.table, _fitted_pieces(design, stretches), design.offset)
 
     @classmethod
@@ -75,6 +77,11 @@ class Query:
         for positions, X in self.pieces:
             values[:, positions] = compute(positions, X, None if offsets is None else offsets[positions])
         return values
+
+
+def refuse_offset(offset: Any) -> None:
+    if offset is not None:
+        raise DataError("offset is for new data. The fitted rows have their own.")
 
 
 def predict(model: Model, estimate: Estimate, data: Any, kind: Kind, offset: Any) -> Any:

@@ -1,7 +1,7 @@
 """A likelihood to maximise: a layout, and rows on a device."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,13 +10,19 @@ import numpy as np
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core.layout import Layout, Rows
-from jaxglm.core.likelihood import Likelihood
+from jaxglm.core.likelihood import Quantity, row_quantity
 from jaxglm.core.solver import sum_over_tiles
+from jaxglm.model.host_likelihood import HostLikelihood
 from jaxglm.runtime.matrix import TiledMatrix
 from jaxglm.runtime.placement import Placement, compiled
 from jaxglm.runtime.threads import parallel_map
 
-_MOST_CANCELLATION = 1e-3
+# A row on its way into a tail moves by more than this share of its predictor in each step, whatever the link.
+_AT_REST = 1e-3
+
+
+def is_moving(before: np.ndarray, after: np.ndarray, unit: float) -> np.ndarray:
+    return ~(np.abs(after - before) <= _AT_REST * (unit + np.abs(before)))
 
 
 def _block_sum(function: Callable[..., Any], layout: Layout, block: Rows, count: int, *arguments: Any) -> Any:
@@ -28,7 +34,7 @@ def _tile_scores(layout: Layout, block: Rows, tile: int, params: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem(Likelihood):
+class Problem(HostLikelihood):
     """Parameters refer to standardised columns. A row that is not used has weight zero."""
 
     matrix: TiledMatrix
@@ -39,8 +45,6 @@ class Problem(Likelihood):
     possible: np.ndarray | None = None
     sampling: np.ndarray | None = None
     clusters: np.ndarray | None = None
-    #: Shared by variants of a problem on the same rows, so that those are put on the device once.
-    _placed: dict[str, Any] = field(default_factory=dict)
 
     @property
     def placement(self) -> Placement:
@@ -68,47 +72,32 @@ class Problem(Likelihood):
         return self._once("counts", lambda: np.array(count(), np.float64))
 
     @property
-    def unit(self) -> Any:
-        return self._once("unit", lambda: super(Problem, self).unit)
-
-    def mean(self, values: np.ndarray) -> np.float64:
-        return (values.sum() if self.weights is None else self.weights @ values) / self.total_weight
-
-    def derivatives(self, params: np.ndarray) -> exact.Derivatives:
-        """A sum of squares is its own Taylor series, so one pass serves for as long as few digits cancel."""
-        if not self._is_quadratic:
-            return super().derivatives(params)
-        if (known := self._placed.get("series")) is not None:
-            origin, at = known
-            fall = at.information @ (params - origin)
-            loglik = at.loglik + (at.score - fall / 2) @ (params - origin)
-            if abs(loglik) >= _MOST_CANCELLATION * abs(at.loglik):
-                return exact.Derivatives(loglik, at.score - fall, at.information)
-        at = super().derivatives(params)
-        self._placed["series"] = params, at
-        return at
-
-    def value_and_score(self, params: np.ndarray) -> tuple[Any, Any]:
-        return self.derivatives(params)[:2] if self._is_quadratic else super().value_and_score(params)
+    def radius(self) -> float:
+        return self.matrix.radius
 
     @property
-    def _is_quadratic(self) -> bool:
-        return self.layout.family.has_dispersion and self.dtype == np.float64
+    def has_offset(self) -> bool:
+        return self.offset is not None
 
-    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
-        if name not in self._placed:
-            self._placed[name] = compute()
-        return self._placed[name]
+    def mean(self, quantity: Quantity) -> Any:
+        def compute() -> Any:
+            values = row_quantity(self.layout, quantity, self.y, 0 if self.offset is None else self.offset)
+            return (values.sum() if self.weights is None else self.weights @ values) / self.total_weight
+
+        return 0.0 if quantity == "offset" and self.offset is None else self._once(quantity, compute)
+
+    def count_moving(self, before: np.ndarray, after: np.ndarray) -> int:
+        slopes, used = [self.layout.split(self.untied(params))[1].T for params in (before, after)], self.row_weights > 0
+        return sum(
+            int(is_moving(slopes[0] @ X, slopes[1] @ X, self.unit)[:, used[span]].any(axis=0).sum())
+            for span, X in self.matrix.stretches()
+        )
 
     def weights_at(self, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows)) if self.weights is None else self.weights[rows]
 
-    def pinning(self, pinned: np.ndarray) -> "Problem":
-        """With these parameters held at their starting values."""
-        return replace(self, free=self.free & ~pinned)
-
     def with_rows(self, **fields: Any) -> "Problem":
-        return replace(self, **fields, _placed={})
+        return replace(self, **fields, _memo={})
 
     def on_rows(self, rows: np.ndarray, weights: np.ndarray) -> "Problem":
         offset = None if self.offset is None else self.offset[rows]

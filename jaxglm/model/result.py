@@ -1,7 +1,9 @@
 """`Fit`: the result of fitting one model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,17 +15,27 @@ from jaxglm.core.families import Family
 from jaxglm.core.newton import MAX_ITER, inverse_among
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.design.limits import fits_in_memory
+from jaxglm.design.partitions import is_partitioned, predict_lazily
 from jaxglm.errors import DataError
 from jaxglm.model import prediction
 from jaxglm.model.estimate import Estimate
 from jaxglm.model.model import Model
 from jaxglm.model.options import check_level
 from jaxglm.model.predicted import count_crossing
-from jaxglm.model.summary import Summary, summarise
+from jaxglm.model.summary import Summary, summarise, summary_html
 from jaxglm.runtime.threads import serial_blas
 
 # Forming and inverting a Hessian holds about this many matrices of its size.
 _COPIES_OF_COV = 10
+#: What is computed from the rows on demand, and the property that holds it.
+_FIGURES = {
+    "coef": "_coef",
+    "cov": "_internal_cov",
+    "loglik": "loglik",
+    "null_deviance": "null_deviance",
+    "null_loglik": "_null_loglik",
+    "n_crossing": "_n_crossing",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,6 +45,30 @@ class Fit:
     _model: Model
     _estimate: Estimate
     _path: pd.DataFrame | None = None
+
+    @classmethod
+    def _of_figures(cls, model: Model, estimate: Estimate, figures: Mapping[str, Any], path: Any = None) -> "Fit":
+        """For a model without rows. `figures` has what `_figures` computed from them."""
+        fit = cls(model, estimate, path)
+        vars(fit).update({_FIGURES[name]: value for name, value in figures.items() if value is not None})
+        return fit
+
+    def _figures(self) -> dict[str, Any]:
+        """A covariance that is all NaN or has been put off stays None."""
+        skipped = isinstance(self.penalty, ElasticNet) or (
+            self._estimate.cov is None and "_internal_cov" not in vars(self)
+        )
+        return {name: None if name == "cov" and skipped else getattr(self, source) for name, source in _FIGURES.items()}
+
+    def _without_rows(self) -> "Fit":
+        """Cheap to send to another process."""
+        if not self._model.has_rows:
+            return self
+        own, found = self._model, self._estimate
+        model = Model.without_rows(own.design, own.basis, own.response, own.options, own.totals, own.withheld)
+        limit = found.limit and found.limit.reduced()
+        estimate = replace(found, problem=model.problem, cov=None, limit=limit)
+        return Fit._of_figures(model, estimate, self._figures(), self._path)
 
     @cached_property
     def _coef(self) -> np.ndarray:
@@ -62,7 +98,7 @@ class Fit:
             else inverse_among(problem.derivatives(found.params).information, problem.free)
         )
         with np.errstate(all="ignore"):
-            return covariance(kind, problem, found.params, bread, self.dispersion)
+            return np.ascontiguousarray(covariance(kind, problem, found.params, bread, self.dispersion))
 
     @cached_property
     def _cov(self) -> np.ndarray:
@@ -87,6 +123,21 @@ class Fit:
     def coef(self) -> pd.Series:
         """Intercepts or thresholds, then slopes. Aliased ones are NaN, and diverging ones are not finite."""
         return pd.Series(self._coef, self._names.copy(), name="estimate", copy=True)
+
+    @property
+    def slopes(self) -> pd.Series:
+        """`coef` without the intercepts or thresholds."""
+        return self.coef.loc[self._model.structure.columns >= 0]
+
+    @property
+    def thresholds(self) -> pd.Series:
+        """Of an ordinal model, at every split, whatever their structure."""
+        model, size = self._model, self._model.layout.n_intercepts
+        if not self.family.ordinal:
+            raise DataError(f"The {self.family.title} family has no thresholds.")
+        own, ties = self._coef[model.structure.columns < 0], model.problem.ties
+        values = own if model.options.thresholds == "flexible" or ties is None else ties.matrix[:size, : len(own)] @ own
+        return pd.Series(values, self.family.intercept_names(model.response.model_levels), name="threshold")
 
     @property
     def se(self) -> pd.Series:
@@ -148,7 +199,7 @@ class Fit:
     @property
     def n_dropped(self) -> int:
         """The number of rows left out for missing values."""
-        return int(np.count_nonzero(self._model.design.selection.dropped))
+        return self._model.totals.n_dropped
 
     @property
     def n_params(self) -> int:
@@ -162,7 +213,7 @@ class Fit:
     @property
     def dispersion(self) -> np.float64:
         """The residual variance of a `Gaussian` fit, and otherwise 1."""
-        per_unit_weight = self.nobs / self._model.problem.total_weight
+        per_unit_weight = self.nobs / self._model.totals.weight
         return np.float64(dispersion_of(self.family, per_unit_weight * self._estimate.loglik, self.df_resid))
 
     @cached_property
@@ -180,12 +231,17 @@ class Fit:
     def null_deviance(self) -> np.float64:
         """The deviance of the model with only its intercepts, if it has any, and its offset."""
         model, problem = self._model, self._model.problem
-        if problem.offset is None and model.design.intercept and self.levels and model.options.thresholds == "flexible":
+        if not problem.has_offset and model.design.intercept and self.levels and model.options.thresholds == "flexible":
             return np.float64(-2 * problem.counts @ np.log(problem.counts / problem.total_weight))
         null = replace(problem.pinning(model.structure.column_of >= 0), firth=None, shrinkage=None)
         with np.errstate(all="ignore"):
             found = null.maximise(null.start(), null.default_tolerance(), MAX_ITER)
         return np.float64(-2 * found.loglik if found.converged else np.nan)
+
+    @cached_property
+    def _null_loglik(self) -> np.float64:
+        with np.errstate(divide="ignore"):
+            return np.float64(self._model.problem.full_loglik(-self.null_deviance / 2))
 
     @property
     def aic(self) -> np.float64:
@@ -197,7 +253,7 @@ class Fit:
         return self._criterion(np.log(self.nobs))
 
     def _criterion(self, cost: Any) -> np.float64:
-        if isinstance(self.penalty, ElasticNet) or self._model.problem.sampling is not None:
+        if isinstance(self.penalty, ElasticNet) or self._model.totals.has_sampling:
             return np.float64(np.nan)
         return cost * (self.n_params + self.family.has_dispersion) - 2 * self.loglik
 
@@ -211,7 +267,7 @@ class Fit:
 
     def summary(self) -> Summary:
         """The model, its coefficients and its fit statistics, as text."""
-        return summarise(self, self._model)
+        return summarise(self)
 
     def predict(
         self,
@@ -223,18 +279,31 @@ class Fit:
         """Predict for each row of `data`, by default the fitted table. A row with a missing value gets NaN.
 
         Args:
-            data: A table, or for a model from `fit_arrays` a matrix.
+            data: A table, or for a model from `fit_arrays` a matrix. A Dask DataFrame gives a lazy result.
             kind: `"probs"`: a column for each level. `"response"`: for `Bernoulli` a Series of the event's
                 probability, for a numeric family one of the mean, and otherwise `"probs"`. `"class"`: the most
                 probable level. `"cumulative"`: P(Y <= level). `"link"`: the right side of the model's equation,
                 with a column for each split, level or predictor where there are several.
             offset: The offset of the new rows. It is needed when the model's offset was not a column name.
         """
+        if is_partitioned(data):
+            return predict_lazily(self._without_rows(), data, kind, offset)
         return prediction.predict(self._model, self._estimate, data, kind, offset)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a JSON file, without the fitted rows, for `jaxglm.load`. It replaces any file there at one stroke."""
+        from jaxglm.model import storage
+
+        storage.write(path, "Fit", storage.stored_fit(self))
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
 
     def __repr__(self) -> str:
         model = self.formula or f"{len(self.terms)} columns"
-        return f"<Fit {model}: {self.family}; {self.nobs:,.10g} observations, AIC {self.aic:.2f}, {self.status}>"
+        model = model if len(model) <= 80 else f"{model[:77]}..."
+        aic = "" if np.isnan(self.aic) else f", AIC {self.aic:.2f}"
+        return f"<Fit {model}: {self.family}; {self.nobs:,.10g} observations{aic}, {self.status}>"
 
 
 def critical_value(level: float, df: Any) -> Any:

@@ -8,6 +8,7 @@ from jaxglm.core.families import NumericFamily
 from jaxglm.core.layout import Layout
 from jaxglm.errors import DataError
 from jaxglm.model import predicted
+from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_probabilities
 from jaxglm.runtime.placement import precision_scope
@@ -36,14 +37,10 @@ class Sampler:
     def of(cls, fit: Fit, tool: str, by_unit: bool = False) -> "Sampler":
         require_probabilities(fit, tool)
         model, layout = fit._model, fit._model.layout
-        if model.design.selection.has_fractional_weights():
-            raise DataError(f"{tool} draws whole units, but some weights are fractional.")
-        totals, rows = np.rint(model.frequencies).astype(np.int64), np.arange(len(model.frequencies))
+        totals = _whole_frequencies(model, tool)
         y, fitted_rows = model.problem.y[model.problem.used_rows], predicted.fitted_rows(model)
         by_unit = by_unit or layout.family.numeric or bool((totals == 1).all())
-        if by_unit and totals.sum() > _MOST_UNITS:
-            raise DataError(f"{tool} would draw {totals.sum():,} units, over the limit of {_MOST_UNITS:,}.")
-        rows = rows.repeat(totals) if by_unit else rows
+        rows = units_of(model, tool) if by_unit else np.arange(len(totals))
         if layout.family.numeric:
             z = predicted.link(model, fit._estimate, *fitted_rows)
             return cls(layout, rows, y[rows], z[:, rows], float(fit.dispersion), None)
@@ -68,3 +65,17 @@ class Sampler:
         if self.totals is not None:
             return generator.multinomial(self.totals, self.values.T).ravel()
         return (generator.random(len(self.rows)) >= self.values).sum(axis=0)
+
+
+def units_of(model: Model, tool: str) -> np.ndarray:
+    """Positions among the rows used, each as often as its frequency."""
+    totals = _whole_frequencies(model, tool)
+    if totals.sum() > _MOST_UNITS:
+        raise DataError(f"{tool} would have {totals.sum():,} units, over the limit of {_MOST_UNITS:,}.")
+    return np.arange(len(totals)).repeat(totals)
+
+
+def _whole_frequencies(model: Model, tool: str) -> np.ndarray:
+    if model.design.selection.has_fractional_weights():
+        raise DataError(f"{tool} needs whole units, but some weights are fractional.")
+    return np.rint(model.frequencies).astype(np.int64)

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from jaxglm.core.families.base import against_all
 from jaxglm.model.cone import Cone
-from jaxglm.model.margins import Margins, is_single_peaked
+from jaxglm.model.margins import ListedMargins, Margins, is_single_peaked
 from jaxglm.model.problem import Problem
 from jaxglm.model.rank import triangle_of
 
@@ -21,6 +21,14 @@ class Limit:
 
     cone: Cone
     precision: float  # of the cone's span
+
+    @classmethod
+    def of_edges(cls, span: np.ndarray, edges: np.ndarray, precision: float) -> "Limit":
+        return cls(Cone(ListedMargins(edges @ span.T), np.ones(len(edges), bool), span, ridge=0), precision)
+
+    def reduced(self) -> "Limit":
+        """The same, without the problem's rows."""
+        return Limit.of_edges(self.cone.span, self.cone.edges(), self.precision)
 
     def signs(self, functionals: np.ndarray, thorough: bool = True) -> np.ndarray:
         """Where each linear function of the parameters goes: 0 if it stays finite, +1 or -1, or NaN if it depends.

@@ -64,6 +64,11 @@ class Structure:
         column_of = layout.per_parameter(-1, np.arange(len(kinds)))
         return cls(layout, names, np.array(reported, int), column_of, ties, options.penalty)
 
+    @property
+    def columns(self) -> np.ndarray:
+        """The column of each of `names`; -1 for an intercept."""
+        return self.column_of[self.reported]
+
     def objective(self, aliased: np.ndarray, scale: np.ndarray) -> Objective:
         """For columns that are divided by `scale`."""
         layout, penalty, free = self.layout, self.penalty, np.zeros(len(self.column_of), bool)

@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.errors import listing
+from jaxglm.model import html
 from jaxglm.model.model import Model
 
 if TYPE_CHECKING:
@@ -18,17 +20,38 @@ class Summary(str):
     def __repr__(self) -> str:
         return str(self)
 
+    def _repr_html_(self) -> str:
+        return html.panel("", html.preformatted(self))
 
-def summarise(fit: "Fit", model: Model) -> Summary:
-    facts = describe(model)
-    lines = [str(fit.family), *(f"{f'{name}:' * bool(name):<14}{fact}" for name, fact in facts.items() if fact)]
-    n_intercepts = int(np.count_nonzero(model.reported < model.layout.n_intercepts))
+
+def summarise(fit: "Fit") -> Summary:
+    facts = [f"{f'{name}:' * bool(name):<14}{fact}" for name, fact in describe(fit._model).items() if fact]
+    sections = _sections(fit)
+    widths = [max(len(row[j]) for section in sections for row in section) for j in range(len(sections[0][0]))]
+
+    def line(row: list[str]) -> str:
+        cells = [cell.rjust(width + 2) for cell, width in zip(row[1:], widths[1:], strict=True)]
+        return "".join([row[0].ljust(widths[0]), *cells]).rstrip()
+
+    table = [text for section in sections for text in (*map(line, section), "")]
+    return Summary("\n".join([str(fit.family), *facts, "", *table, *_footer(fit)]))
+
+
+def summary_html(fit: "Fit") -> str:
+    tables = [pd.DataFrame(rows, columns=pd.Index(head)).set_index(head[0]) for head, *rows in _sections(fit)]
+    return html.panel(
+        str(fit.family), html.facts(describe(fit._model)), *map(html.table, tables), html.lines(_footer(fit))
+    )
+
+
+def _footer(fit: "Fit") -> list[str]:
+    def degrees(n_params: int) -> str:
+        return "" if fit._model.problem.shrinkage is not None else f" on {fit.nobs - n_params:,.10g} degrees of freedom"
+
     criteria = "" if np.isnan(fit.aic) else f"   AIC: {fit.aic:.2f}   BIC: {fit.bic:.2f}"
-    lines += [
-        "",
-        *_coefficients(fit, n_intercepts if fit.family.ordinal else 0),
-        f"Null deviance:     {fit.null_deviance:.2f} on {fit.nobs - n_intercepts:,.10g} degrees of freedom",
-        f"Residual deviance: {fit.deviance:.2f} on {fit.df_resid:,.10g} degrees of freedom",
+    lines = [
+        f"Null deviance:     {fit.null_deviance:.2f}{degrees(_n_intercepts(fit))}",
+        f"Residual deviance: {fit.deviance:.2f}{degrees(fit.n_params)}",
         f"Log-likelihood: {fit.loglik:.2f}{criteria}",
     ]
     if fit.family.has_dispersion:
@@ -39,7 +62,11 @@ def summarise(fit: "Fit", model: Model) -> Summary:
         lines.append("SEPARATION: some coefficients have no finite estimate. The other figures are limits.")
     if fit.status == "crossing":
         lines.append(f"CROSSING: in {fit._n_crossing:,} rows some level has a negative probability.")
-    return Summary("\n".join(lines))
+    return lines
+
+
+def _n_intercepts(fit: "Fit") -> int:
+    return int(np.count_nonzero(fit._model.reported < fit._model.layout.n_intercepts))
 
 
 def describe(model: Model) -> dict[str, str | None]:
@@ -50,8 +77,9 @@ def describe(model: Model) -> dict[str, str | None]:
     if model.layout.scaled:
         equation = "{} = ({}) / exp(s'g)".format(*equation.rsplit(" = ", 1))
     joint = " < " if options.family.ordinal else ", "
-    levels, n_dropped = [str(level) for level in response.levels], np.count_nonzero(design.selection.dropped)
-    dropped = f"; {n_dropped:,} {'row' if n_dropped == 1 else 'rows'} dropped for missing values"
+    levels, n_dropped = [str(level) for level in response.levels], model.totals.n_dropped
+    unit = "row" if n_dropped == 1 else "rows"
+    dropped = "" if n_dropped is None else f"; {n_dropped:,} {unit} dropped for missing values"
     return {
         "Formula": design.formula,
         **{part.capitalize(): formula for part, formula in options.request.formulas.items()},
@@ -67,9 +95,9 @@ def describe(model: Model) -> dict[str, str | None]:
 
 
 def _weighting(model: Model) -> str:
-    selection = model.design.selection
-    frequencies = f" (the sum of {len(model.problem.used_rows):,} frequency weights)"
-    return frequencies * (selection.weights is not None) + ", with sampling weights" * (selection.sampling is not None)
+    n_rows = model.totals.n_weighted_rows
+    frequencies = "" if n_rows is None else f" (the sum of {n_rows:,} frequency weights)"
+    return frequencies + ", with sampling weights" * model.totals.has_sampling
 
 
 def _errors(model: Model) -> str:
@@ -78,30 +106,24 @@ def _errors(model: Model) -> str:
     if len(model.problem.free) > MAX_PARAMETERS:
         return "not computed for so many parameters; se and tidy() compute them"
     if model.options.cov == "cluster":
-        return f"clustered sandwich, {model.problem.n_clusters:,} clusters"
+        n_clusters = model.totals.n_clusters
+        return "clustered sandwich" + ("" if n_clusters is None else f", {n_clusters:,} clusters")
     return "sandwich (HC0)" if model.options.cov == "sandwich" else f"{model.options.cov} information"
 
 
-def _coefficients(fit: "Fit", n_thresholds: int) -> list[str]:
-    """The slopes, then any thresholds, in shared columns."""
-    model, headings = fit._model, ["Estimate"]
+def _sections(fit: "Fit") -> list[list[list[str]]]:
+    """The slopes, then any thresholds, each as a row of headings and rows of cells."""
+    model, headings, n_thresholds = fit._model, ["Estimate"], _n_intercepts(fit) * fit.family.ordinal
     rows = [[str(name), _number(estimate)] for name, estimate in fit.coef.items()]
     if model.problem.shrinkage is None and len(model.problem.free) <= MAX_PARAMETERS:
         headings += ["Std. error", "t" if fit.family.has_dispersion else "z", "p"]
         for row, (se, z, p) in zip(rows, fit.tidy().to_numpy()[:, 1:4], strict=True):
             row += [_number(se, ""), "" if np.isnan(z) else f"{z:.2f}", _p_value(p)]
-    sections = [
+    return [
         [[title, *headings], *part]
         for title, part in (("Coefficients", rows[n_thresholds:]), ("Thresholds", rows[:n_thresholds]))
         if part
     ]
-    widths = [max(len(row[j]) for section in sections for row in section) for j in range(len(rows[0]))]
-
-    def line(row: list[str]) -> str:
-        cells = [cell.rjust(width + 2) for cell, width in zip(row[1:], widths[1:], strict=True)]
-        return "".join([row[0].ljust(widths[0]), *cells]).rstrip()
-
-    return [text for section in sections for text in (*map(line, section), "")]
 
 
 def _number(value: float, absent: str = "NaN") -> str:

@@ -1,6 +1,7 @@
 """Refusing, by name, a tool that has no meaning for a fit."""
 
 from jaxglm.core.penalties import ElasticNet
+from jaxglm.design.absent import no_rows
 from jaxglm.errors import DataError
 from jaxglm.model.result import Fit
 
@@ -18,23 +19,25 @@ def require_errors(fit: Fit, tool: str) -> None:
         )
 
 
+def require_rows(fit: Fit, tool: str) -> None:
+    check_fit(fit)
+    if not fit._model.has_rows:
+        raise no_rows(tool)
+
+
 def require_likelihood(fit: Fit, tool: str, instead: str) -> None:
     """For a tool that takes the likelihood to be the right one. `instead` names what does not."""
     require_errors(fit, tool)
     model = fit._model
     if model.options.is_robust:
-        cause = (
-            "sampling_weights"
-            if model.problem.sampling is not None
-            else "cluster"
-            if model.options.cov == "cluster"
-            else "cov='sandwich'"
-        )
+        cause = "cluster" if model.options.cov == "cluster" else "cov='sandwich'"
+        cause = "sampling_weights" if model.totals.has_sampling else cause
         raise DataError(f"{tool} relies on the likelihood, so it is not valid with {cause}. Use {instead}.")
 
 
 def require_probabilities(fit: Fit, tool: str) -> None:
-    check_fit(fit)
+    """For a tool that needs those of the fitted rows."""
+    require_rows(fit, tool)
     if fit.status == "crossing":
         raise DataError(
             f"{tool} needs probabilities for every row, but this fit has crossing curves. Make fewer terms nonparallel."

@@ -47,7 +47,8 @@ class Shape:
             wanted = max(_SHARED_CACHE_FACTOR * placement.working_bytes() / tile_bytes, _SHARING_MEMBERS)
             chunk = min(wanted, _MOST_CPU_BYTES / tile_bytes, _MOST_ROWS_PER_CALL / (n_tiles * length))
         else:
-            chunk = min(placement.working_bytes() / (n_tiles * tile_bytes), bucket(n_members, 256, per_doubling=1))
+            share = -(-n_members // len(placement.devices))
+            chunk = min(placement.working_bytes() / (n_tiles * tile_bytes), bucket(share, 256, per_doubling=1))
         return cls(n_tiles, width, length, power_of_two_below(chunk), placement)
 
     @property

@@ -68,6 +68,10 @@ class TiledMatrix:
         blocks, longest, not_finite = zip(*parallel_map(load_block, range(len(tiling.blocks))), strict=True)
         return cls(tiling, n_columns, list(blocks), max(longest) ** 0.5, np.concatenate(not_finite))
 
+    def __reduce__(self) -> Any:
+        """As NumPy values, since a process without x64 would unpickle a JAX array as float32."""
+        return _restored, (self.take(np.arange(self.tiling.n_rows)), self.tiling, self.not_finite)
+
     @property
     def radius(self) -> float:
         """The greatest length of a row, with a 1 before it."""
@@ -110,6 +114,12 @@ class TiledMatrix:
 
         mixed = self._load_from_host(read, self.tiling, np.zeros(self.n_columns), np.ones(self.n_columns))
         return replace(mixed, not_finite=self.not_finite)
+
+
+def _restored(values: np.ndarray, tiling: Tiling, not_finite: np.ndarray) -> TiledMatrix:
+    return replace(
+        TiledMatrix.load(values.T, tiling, np.zeros(len(values)), np.ones(len(values))), not_finite=not_finite
+    )
 
 
 def take_rows(X: Any, rows: np.ndarray) -> np.ndarray:

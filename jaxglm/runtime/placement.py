@@ -56,7 +56,7 @@ class Placement:
 
     @classmethod
     def choose(cls, dtype: Any = "float64", devices: DeviceSpec = None, near: object = None) -> "Placement":
-        """By default, run where the array `near` already is, or else on JAX's default device."""
+        """By default, run where the array `near` already is, or else on all of JAX's default kind of device."""
         name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
         check_choice("dtype", name, ("float64", "float32"))
         if devices is None and isinstance(near, jax.Array) and is_resident(near):
@@ -81,6 +81,10 @@ class Placement:
         memory = self.devices[0].memory_stats() or {}
         return min(memory.get("bytes_limit", 2**33) // 16, 2**31)
 
+    def __reduce__(self) -> Any:
+        """Devices belong to a process, so another gets its default."""
+        return Placement.choose, (self.dtype.name,)
+
     def __str__(self) -> str:
         if self.on_cpu:
             return f"CPU ({cpu_count()} cores)"
@@ -90,7 +94,8 @@ class Placement:
 def _as_devices(spec: DeviceSpec) -> tuple[Device, ...]:
     spec = jax.config.jax_default_device if spec is None else spec  # pyright: ignore[reportAttributeAccessIssue]
     if spec is None:
-        return (jax.local_devices()[0],)
+        # Several CPU devices share the cores that threads use already.
+        return tuple(jax.local_devices()[: 1 if jax.default_backend() == "cpu" else None])
     if isinstance(spec, str):
         try:
             return tuple(jax.local_devices(backend=spec))

@@ -8,6 +8,7 @@ from contextlib import ContextDecorator
 from functools import cache, cached_property
 from typing import TypeVar
 
+import jax
 from threadpoolctl import ThreadpoolController
 
 from jaxglm.runtime.placement import cpu_count, precision_scope
@@ -21,7 +22,7 @@ _THREAD_NAME = "jaxglm"
 @cache
 def _pool() -> ThreadPoolExecutor:
     # The spare thread keeps a core busy while another waits for the GIL.
-    return ThreadPoolExecutor(cpu_count() + 1, _THREAD_NAME)
+    return ThreadPoolExecutor(max(cpu_count(), jax.local_device_count()) + 1, _THREAD_NAME)
 
 
 class _SerialBlas(ContextDecorator):
@@ -65,7 +66,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         yield from map(scoped, items)
         return
     queued: deque[Future[Result]] = deque()
-    most_queued = 4 * cpu_count()
+    most_queued = 4 * max(cpu_count(), jax.local_device_count())
     try:
         for item in items:
             queued.append(_pool().submit(scoped, item))

@@ -22,6 +22,7 @@ _SMALL_TABLE = 4 * _TILE
 _MOST_TILES = 32
 _BLOCK_VALUES = 2**22
 _LONGEST_GPU_TILE = 2**20
+_LEAST_GPU_SHARE = 2**18
 
 
 def bucket(size: int, step: int, per_doubling: int = 4) -> int:
@@ -55,7 +56,8 @@ def tile_length(n_rows: int, width: int, values_per_row: int, placement: Placeme
     affordable = power_of_two_below(placement.working_bytes() / placement.dtype.itemsize / values_per_row)
     wanted = _TILE
     if not placement.on_cpu and n_rows > _SMALL_TABLE:
-        wanted = min(4 ** math.ceil(math.log(n_rows, 4)), _LONGEST_GPU_TILE)
+        share = max(n_rows / len(placement.devices), min(n_rows, _LEAST_GPU_SHARE))
+        wanted = min(4 ** math.ceil(math.log(share, 4)), _LONGEST_GPU_TILE)
     # Each tile adds to a (width, width) matrix, or to `values_per_tile`, which must stay small beside the tile itself.
     length = min(wanted, max(affordable, 16, 8 * power_of_two_below(width)))
     return max(length, power_of_two_below(min(2 * values_per_tile / values_per_row, 2 * n_rows, _LONGEST_GPU_TILE)))

@@ -13,6 +13,7 @@ from jaxglm.core.families.poisson import Poisson
 from jaxglm.errors import DataError, check_choice
 
 __all__ = [
+    "BY_NAME",
     "AdjacentCategory",
     "Bernoulli",
     "Categorical",
@@ -27,7 +28,7 @@ __all__ = [
     "as_family",
 ]
 
-_BY_NAME: dict[str, Family] = {
+BY_NAME: dict[str, Family] = {
     "bernoulli": Bernoulli(),
     "categorical": Categorical(),
     "cumulative": Cumulative(),
@@ -44,5 +45,5 @@ def as_family(family: str | Family) -> Family:
         return family
     if isinstance(family, type) and issubclass(family, Family):
         raise DataError(f"Pass an instance of the family: {family.__name__}(), with the parentheses.")
-    check_choice("family", family, _BY_NAME)
-    return _BY_NAME[family]
+    check_choice("family", family, BY_NAME)
+    return BY_NAME[family]

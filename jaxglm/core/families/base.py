@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -67,8 +66,12 @@ class Family(ABC):
     def loglik(self, z: Predictors, y: Array) -> Array:
         """Minus half of each row's deviance. For a response with levels, that is its log-likelihood."""
 
-    def full_loglik(self, loglik: Any, y: Any, weights: Any) -> Any:
-        """The log-likelihood to report, from the weighted sum of `loglik`."""
+    def saturated(self, y: Any) -> Any:
+        """What `loglik` leaves out of each row's log-likelihood, as it does not depend on the predictors."""
+        return 0 * y
+
+    def full_loglik(self, loglik: Any, total_weight: Any) -> Any:
+        """The log-likelihood to report, from the weighted sum of `loglik` and `saturated`."""
         return loglik
 
     def has_limits(self, per_split: bool) -> bool:
@@ -113,7 +116,7 @@ class LinkedFamily(Family, ABC):
     def __post_init__(self) -> None:
         as_link(self.link)
 
-    @cached_property
+    @property
     def distribution(self) -> Link:
         return as_link(self.link)
 

@@ -26,9 +26,9 @@ class Gaussian(NumericFamily):
     def loglik(self, z: Array, y: Array) -> Array:
         return -((y - z[0]) ** 2) / 2
 
-    def full_loglik(self, loglik: Any, y: Any, weights: Any) -> Any:
-        xp, total = namespace(y), weights.sum()
-        return -total / 2 * (xp.log(-4 * xp.pi * xp.minimum(loglik, -0.0) / total) + 1)
+    def full_loglik(self, loglik: Any, total_weight: Any) -> Any:
+        xp = namespace(loglik)
+        return -total_weight / 2 * (xp.log(-4 * xp.pi * xp.minimum(loglik, 0) / total_weight) + 1)
 
     def has_limits(self, per_split: bool) -> bool:
         return False

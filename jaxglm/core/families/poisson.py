@@ -27,9 +27,9 @@ class Poisson(NumericFamily):
     def loglik(self, z: Array, y: Array) -> Array:
         return y * (z[0] - jnp.log(jnp.where(y > 0, y, 1))) - (jnp.exp(z[0]) - y)
 
-    def full_loglik(self, loglik: Any, y: Any, weights: Any) -> Any:
+    def saturated(self, y: Any) -> Any:
         xp = namespace(y)
-        return loglik + (weights * (y * xp.log(xp.where(y > 0, y, 1)) - y - log_gamma(y + 1))).sum()
+        return y * xp.log(xp.where(y > 0, y, 1)) - y - log_gamma(y + 1)
 
     def limit_loglik(self, z: Array, y: Array, possible: Array) -> Array:
         return jnp.where(possible[1], self.loglik(jnp.where(possible[1], z, 0), y), 0)

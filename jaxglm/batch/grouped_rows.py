@@ -1,0 +1,36 @@
+"""Fitting the groups of one table in memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.batch.fits import Fits
+from jaxglm.batch.partition import Partition
+from jaxglm.batch.results import Results
+from jaxglm.batch.shared import Shared
+from jaxglm.model.model import Model
+from jaxglm.model.prediction import Query
+
+
+def fit_each_group(shared: Shared, X: np.ndarray, group_of: np.ndarray, keys: pd.Index, bar: Any) -> Fits:
+    """`group_of` is for each row of the table."""
+    design, (response, structure) = shared.design, shared.level_sets[0]
+    member_of = design.selection.of_design(group_of)
+    partition = Partition(design, response, X, member_of, len(keys), shared.options, shared.basis.aliased)
+    results = Results(len(keys), structure.names, bar)
+    partition.fit(results)
+    return Fits(shared, _Groups(partition, group_of), keys, results, partition.nobs)
+
+
+@dataclass(frozen=True)
+class _Groups:
+    partition: Partition
+    group_of: np.ndarray
+
+    def model(self, number: int) -> Model:
+        return self.partition.model(number, np.flatnonzero(self.group_of == number))
+
+    def fitted_rows(self, offset: Any) -> tuple[Query, np.ndarray]:
+        return Query.fitted(self.partition.design, [(slice(None), self.partition.X)], offset), self.group_of

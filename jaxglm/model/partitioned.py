@@ -1,0 +1,216 @@
+"""One model on a Dask DataFrame. Each partition is a `Problem`, and only its sums come back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, get_args
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxglm.core.likelihood import Objective, Quantity
+from jaxglm.core.penalties import Shrinkage
+from jaxglm.design import partitions
+from jaxglm.design.grouping import grouping_columns, groups_of
+from jaxglm.design.limits import MAX_PARAMETERS
+from jaxglm.design.partitions import Reader, Survey
+from jaxglm.design.reading import from_formula
+from jaxglm.design.table import Table
+from jaxglm.errors import ConvergenceError, DataError
+from jaxglm.model.estimate import concluded
+from jaxglm.model.host_likelihood import HostLikelihood
+from jaxglm.model.loaded import tiled, warn_of_aliasing, warn_of_weights, without_incomplete
+from jaxglm.model.model import Model, Totals, problem_of, warn_of_response
+from jaxglm.model.options import Options
+from jaxglm.model.problem import Problem
+from jaxglm.model.result import Fit
+from jaxglm.runtime.threads import serial_blas
+
+# Each step is a pass over the table. A fit that needs more than this is almost surely separated.
+_MOST_STEPS = 30
+_MOST_STRAYS = 64
+
+
+@serial_blas
+def fit_partitioned(formula: str, data: Any, scope: Mapping[str, Any], options: Options) -> Fit:
+    if options.solver not in (None, "newton"):
+        raise DataError("A Dask DataFrame needs solver='newton', which takes the fewest passes over it.")
+    reader, data = Reader.of(formula, data, scope, options.request)
+    parts = data.to_delayed()
+    sample, stands_for = learn(reader, parts, options)
+    if len(sample.problem.free) > MAX_PARAMETERS:
+        raise DataError(
+            f"The model has {len(sample.problem.free):,} parameters, over the limit of {MAX_PARAMETERS:,} on Dask."
+        )
+    template = Model.without_rows(sample.design, sample.basis, sample.response, sample.options, sample.totals)
+    pieces = partitions.kept_on_workers(partitions.lazily(partial(_piece, reader, template), parts))
+    problem, totals = Partitioned.of(template, pieces)
+
+    start = sample.starting_point(options)
+    start = _rough_start(sample, stands_for) if start is None else start
+    tol, max_iter = options.tol or float(problem.default_tolerance()), options.max_iter or _MOST_STEPS
+    with np.errstate(all="ignore"):
+        found = problem.maximise(start, tol, max_iter)
+        if not np.isfinite(found.loglik):
+            found = problem.maximise(problem.start(), tol, max_iter)
+    try:
+        estimate = concluded(problem, found, tol, max_iter)
+    except ConvergenceError as error:
+        raise ConvergenceError(
+            f"{error} The likeliest cause is separation, whose limit needs the table in memory; a Firth() or "
+            "ElasticNet penalty gives finite estimates on Dask too."
+        ) from None
+    return Fit(replace(sample, problem=problem, totals=totals), estimate)._without_rows()
+
+
+def learn(reader: Reader, parts: list[Any], options: Options) -> tuple[Model, np.ndarray]:
+    """The model of a table that stands in for the partitions, and how many rows each of its own represents.
+
+    A column that is aliased there may not be in the whole table, so rows that show this are added until there are none.
+    """
+    survey = reader.survey(parts)
+    while True:
+        model = Model.prepare(*from_formula(reader.formula, Table(survey.rows), reader.scope, reader.request), options)
+        if not model.basis.aliased.any():
+            break
+        strays = partitions.each(partial(_strays, reader, model.design.without_rows(), model.basis), parts)
+        if not strays:
+            break
+        rows = partitions.stacked([survey.rows, *strays])
+        survey = Survey(
+            rows, np.pad(survey.stands_for, (0, len(rows) - len(survey.rows)), constant_values=1), survey.fractional
+        )
+    warn_of_response(model.response, options)
+    warn_of_aliasing(model.design, model.basis)
+    warn_of_weights(survey.fractional)
+    return model, survey.stands_for[model.design.table_rows()]
+
+
+def _strays(reader: Reader, design: Any, basis: Any, partition: pd.DataFrame) -> pd.DataFrame | None:
+    if (read := reader.like(design, partition)) is None:
+        return None
+    rows = read[0].table_rows()[basis.breaks_relations(read[2])]
+    return partition.iloc[np.unique(rows[:: max(1, len(rows) // _MOST_STRAYS)])] if len(rows) else None
+
+
+@np.errstate(all="ignore")
+def _rough_start(sample: Model, stands_for: np.ndarray) -> np.ndarray:
+    """A slight ridge keeps it finite where only the sample is separated."""
+    problem = sample.problem.with_rows(weights=sample.problem.row_weights * stands_for, firth=None)
+    if problem.shrinkage is None:
+        ridge = (sample.structure.column_of >= 0) / (10 * len(stands_for))
+        problem = replace(problem, shrinkage=Shrinkage(0 * ridge, ridge))
+    return problem.maximise(problem.start(), np.sqrt(stands_for.mean()) / 10, _MOST_STEPS).params
+
+
+@dataclass(frozen=True)
+class _Piece:
+    problem: Problem | None  # None if it has no row to use
+    totals: Totals
+    clusters: pd.Index | None  # the label of each code
+
+    def __sizeof__(self) -> int:
+        """For Dask's account of a worker's memory."""
+        return 0 if self.problem is None else 8 * len(self.problem.y) * (self.problem.matrix.tiling.width + 4)
+
+
+def _piece(reader: Reader, template: Model, partition: pd.DataFrame) -> _Piece:
+    read = reader.like(template.design, partition)
+    if read is None or not len(read[2]):
+        return _Piece(
+            None, Totals(0, 0, 0 if read is None else int(read[0].selection.dropped.sum()), 0, None, False), None
+        )
+    design, outcome, X = read
+    matrix = template.basis.applied(tiled(X, template.basis, template.layout, template.placement))
+    design = without_incomplete(design, X, matrix.not_finite, reader.request.missing)
+    objective = template.structure.objective(template.basis.aliased, template.basis.scale)
+    problem = problem_of(objective, design, matrix, template.response.recoded(outcome).y)
+    cluster = reader.request.cluster
+    labels = None if cluster is None else groups_of(grouping_columns(design.table, cluster))[1]
+    return _Piece(problem, Totals.of(design, problem), labels)
+
+
+class _Facts(NamedTuple):
+    totals: Totals
+    counts: Any = 0
+    sums: Any = 0  # of each `Quantity`
+    radius: float = 1
+    clusters: Any = ()
+
+
+def _facts(piece: _Piece) -> _Facts:
+    if (problem := piece.problem) is None:
+        return _Facts(piece.totals)
+    sums = problem.total_weight * np.array(
+        [problem.mean(name) if problem.layout.family.numeric or name == "offset" else 0 for name in get_args(Quantity)]
+    )
+    present = () if piece.clusters is None else piece.clusters[np.unique(np.asarray(problem.clusters))]
+    return _Facts(piece.totals, problem.counts, sums, problem.radius, present)
+
+
+def _ask(method: str, arguments: tuple[Any, ...], piece: _Piece) -> Any:
+    return None if piece.problem is None else getattr(piece.problem, method)(*arguments)
+
+
+def _cluster_scores(params: np.ndarray, piece: _Piece) -> pd.DataFrame | None:
+    if piece.problem is None or piece.clusters is None:
+        return None
+    scores = piece.problem.cluster_scores(params)[0]
+    return pd.DataFrame(scores, piece.clusters[: len(scores)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partitioned(HostLikelihood):
+    pieces: list[Any]  # lazy, or held by a cluster
+    facts: _Facts
+    template: Model
+
+    @classmethod
+    def of(cls, template: Model, pieces: list[Any]) -> tuple[Any, Totals]:
+        totals, counts, sums, radii, clusters = zip(*partitions.each(_facts, pieces), strict=True)
+        nobs, weight, n_dropped, n_rows, *_ = zip(*totals, strict=True)
+        own = template.totals
+        whole = Totals(
+            sum(nobs),
+            sum(weight),
+            sum(n_dropped),
+            own.n_weighted_rows and sum(n_rows),
+            own.n_clusters and len({label for some in clusters for label in some}),
+            own.has_sampling,
+        )
+        objective: Objective = template.structure.objective(template.basis.aliased, template.basis.scale)
+        facts = _Facts(whole, sum(counts), sum(sums), max(radii))
+        return cls(**vars(objective), pieces=pieces, facts=facts, template=template), whole
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.facts.counts
+
+    @property
+    def dtype(self) -> Any:
+        return self.template.placement.dtype
+
+    @property
+    def radius(self) -> float:
+        return self.facts.radius
+
+    @property
+    def has_offset(self) -> bool:
+        return self.template.design.offset is not None
+
+    def mean(self, quantity: Quantity) -> Any:
+        return self.facts.sums[get_args(Quantity).index(quantity)] / self.total_weight
+
+    def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._sum("sum_over_rows", function, *arguments)
+
+    def count_moving(self, before: np.ndarray, after: np.ndarray) -> int:
+        return int(self._sum("count_moving", before, after))
+
+    def cluster_scores(self, params: np.ndarray) -> tuple[np.ndarray, np.intp]:
+        scores = pd.concat(partitions.each(partial(_cluster_scores, params), self.pieces))
+        return scores.groupby(level=0).sum().to_numpy(), np.intp(self.facts.totals.n_clusters or 0)
+
+    def _sum(self, method: str, *arguments: Any) -> Any:
+        return jax.tree.map(lambda *parts: sum(parts), *partitions.each(partial(_ask, method, arguments), self.pieces))

@@ -1,0 +1,138 @@
+"""Coefficients and their uncertainty."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+import jaxglm as jg
+from jaxglm.errors import nearest
+from jaxglm.plot import style
+
+
+def forest(
+    fit: jg.Fit,
+    names: Sequence[str] | None = None,
+    *,
+    exponentiate: bool = False,
+    limits: pd.DataFrame | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Coefficients with their confidence intervals. One that is infinite has an arrow at the edge.
+
+    Args:
+        names: The coefficients to draw; by default the slopes.
+        exponentiate: Whether to draw odds or rate ratios, on a log axis.
+        limits: From `confint` or a bootstrap, in place of Wald intervals.
+    """
+    table = fit.tidy(level)
+    if limits is not None:
+        table[["conf_low", "conf_high"]] = limits[["conf_low", "conf_high"]]
+    table = table.loc[_known(fit.slopes.index if names is None else names, table.index)]
+    estimate, low, high = (table[name].to_numpy() for name in ("estimate", "conf_low", "conf_high"))
+    finite = np.r_[0, estimate, low, high][np.isfinite(np.r_[0, estimate, low, high])]
+    edges = np.array([finite.min(), finite.max()]) + np.array([-0.08, 0.08]) * (np.ptp(finite) or 1)
+    shown, rows = np.exp if exponentiate else np.asarray, np.arange(len(table))
+
+    ax = style.axes(ax, 1.2 + 0.3 * len(table))
+    ax.axvline(shown(0.0).item(), color=style.GUIDE, linewidth=0.8)
+    ax.hlines(rows, shown(low.clip(*edges)), shown(high.clip(*edges)), style.INK)
+    for marker, chosen in (("o", np.isfinite(estimate)), ("<", estimate == -np.inf), (">", estimate == np.inf)):
+        ax.plot(shown(estimate[chosen].clip(*edges)), rows[chosen], marker, color=style.INK, clip_on=False)
+    if exponentiate:
+        ax.set_xscale("log")
+        ax.xaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5) if np.ptp(edges) < 7 else (1,)),
+            major_formatter=StrMethodFormatter("{x:g}"),
+            minor_formatter=NullFormatter(),
+        )
+    is_odds = fit.levels and getattr(fit.family, "link", "logit") == "logit"
+    ratio = "Odds ratio" if is_odds else "Rate ratio" if fit.family.counts_events else "exp(coefficient)"
+    ax.set_yticks(rows, map(style.text, table.index))
+    ax.set(xlabel=ratio if exponentiate else "Coefficient", xlim=shown(edges), ylim=(len(table) - 0.5, -0.5))
+    return ax
+
+
+def split_slopes(
+    fit: jg.Fit, names: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """An ordinal model's slopes, beside those of a refit with a slope at each split.
+
+    Args:
+        names: The columns to draw; by default all that have a common slope.
+    """
+    free = jg.relax(fit).tidy(level)
+    splits = fit.thresholds.index if fit.thresholds.index[0] in free.index else None
+    if splits is None:
+        raise jg.DataError("split_slopes needs flexible thresholds.")
+    common = [
+        name for name in fit.slopes.index if f"{splits[0]}: {name}" in free.index and f"trend: {name}" not in fit.coef
+    ]
+    table = fit.tidy(level).loc[_known(common if names is None else names, pd.Index(common))]
+    ax, rows = style.axes(ax, 1.4 + 0.22 * len(table) * (len(splits) + 1)), np.arange(len(table))
+    entries: dict[Any, Any] = {
+        "Common": ax.barh(rows, table.conf_high - table.conf_low, 0.86, table.conf_low, color="0.88"),
+    }
+    ax.vlines(table.estimate, rows - 0.43, rows + 0.43, style.GUIDE)
+    for place, (split, colour) in enumerate(zip(splits, style.colours(len(splits), True), strict=True)):
+        own, heights = (
+            free.loc[[f"{split}: {name}" for name in table.index]],
+            rows + 0.8 * ((place + 0.5) / len(splits) - 0.5),
+        )
+        ax.hlines(heights, own.conf_low, own.conf_high, color=colour)
+        (entries[split],) = ax.plot(own.estimate, heights, "o", color=colour)
+    ax.axvline(0, color=style.GUIDE, linewidth=0.8, linestyle="dotted")
+    ax.set_yticks(rows, map(style.text, table.index))
+    ax.use_sticky_edges = False
+    ax.set(xlabel="Slope", ylim=(len(table) - 0.5, -0.5))
+    style.legend(ax, entries)
+    return ax
+
+
+def bootstrap(
+    replicates: jg.Bootstrap, name: str | None = None, *, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """The histogram of one column of `samples`, by default the last, with its estimate and percentile limits."""
+    samples = replicates.samples
+    (name,) = _known([samples.columns[-1] if name is None else name], samples.columns)
+    values, ax = samples[name].to_numpy(), style.axes(ax)
+    finite = values[np.isfinite(values)]
+    ax.hist(finite, bins=int(np.clip(np.sqrt(len(finite)), 5, 60)), color=style.INK, alpha=0.55)
+    entries = {"Estimate": ax.axvline(replicates.estimate[name], color="black")}
+    for limit in replicates.confint(level).loc[[name]].to_numpy()[0]:
+        entries[f"{100 * level:g}% limits"] = ax.axvline(limit, color=style.ACCENT, linestyle="dashed")
+    hidden = len(values) - len(finite)
+    ax.set(
+        xlabel=style.text(name), ylabel=f"Replicates ({hidden:,} not finite, so not shown)" if hidden else "Replicates"
+    )
+    style.legend(ax, entries)
+    return ax
+
+
+def penalty_path(path: jg.PenaltyPath, *, ax: Axes | None = None) -> Axes:
+    """Cross-validated deviance against `alpha`, with one standard error either side."""
+    best, cv, ax = path.alpha_min, path.cv, style.axes(ax)
+    ax.fill_between(
+        cv.index, cv.deviance - cv.std_error, cv.deviance + cv.std_error, color=style.INK, alpha=0.16, linewidth=0
+    )
+    ax.plot(cv.index, cv.deviance, color=style.INK)
+    entries = {
+        "alpha_min": ax.axvline(best, color="black"),
+        "alpha_1se": ax.axvline(path.alpha_1se, color=style.ACCENT, linestyle="dashed"),
+    }
+    ax.set(xscale="log", xlabel="alpha", ylabel="Deviance per observation held out")
+    style.legend(ax, entries)
+    return ax
+
+
+def _known(names: Any, choices: pd.Index) -> list[str]:
+    names = [names] if isinstance(names, str) else list(names)
+    for name in (name for name in names if name not in choices):
+        raise jg.DataError(f"There is no coefficient {name!r} to draw. {nearest(name, choices)}")
+    if not names:
+        raise jg.DataError("There is no coefficient to draw.")
+    return names

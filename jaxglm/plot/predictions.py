@@ -1,0 +1,186 @@
+"""What a model predicts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+import jaxglm as jg
+from jaxglm.plot import style
+
+_DASHES = ["-", "--", ":", "-."]
+_MARKERS = "os^D"
+_MOST_CURVES = 24
+
+
+def probabilities(
+    fit: jg.Fit,
+    x: str,
+    by: str | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    levels: Sequence[Any] | None = None,
+    level: float = 0.95,
+    offset: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Predicted probabilities, or the mean response, against `x`, with pointwise confidence bands.
+
+    Args:
+        by: A second variable, for an interaction plot. A number is shown at three values across its range.
+        at: Values of any variables, as in `jaxglm.grid`. The others are at their mean or commonest level.
+        levels: The levels to draw; by default all, or the event of `Bernoulli`.
+        offset: Its value, where the model's offset is not a column.
+    """
+    values = {x: None, **({} if by is None else {by: None}), **(at or {})}
+    if by is not None and values[by] is None and len(steps := _values_of(fit, by)) > _MOST_CURVES:
+        values[by] = [float(f"{step:.3g}") for step in np.quantile(steps, [1 / 6, 1 / 2, 5 / 6])]
+    rows = jg.grid(fit, values)
+    for name in (name for name in values if name not in (x, by) and _column(rows, name).nunique() > 1):
+        raise jg.DataError(f"at gives several values of {name!r}, which is neither x nor by.")
+    bands = _bands(fit, rows, level, None if offset is None else np.full(len(rows), offset))
+    shown = list(levels or (fit.levels[1:] if fit.family.fixed_levels else bands.index.unique("level")))
+    if unknown := set(shown) - set(bands.index.unique("level")):
+        raise jg.DataError(f"levels names {unknown}, but the model's are {fit.levels}.")
+    groups = pd.Series(0, rows.index) if by is None else _column(rows, by)
+    labels, ax = groups.unique().tolist(), style.axes(ax)
+    if len(shown) * len(labels) > _MOST_CURVES or (len(shown) > 1 and len(labels) > len(_DASHES)):
+        raise jg.DataError("That is too many curves to read. Choose some with levels=, or with at= for by.")
+
+    by_level = len(shown) > 1 or by is None
+    palette = (
+        style.colours(len(shown), fit.family.ordinal)
+        if by_level
+        else style.colours(len(labels), groups.dtype.kind == "f")
+    )
+    for turn, label in enumerate(labels):
+        for place, name in enumerate(shown):
+            band = bands.xs(name, level="level")[(groups == label).to_numpy()]
+            nudge = 0.5 * ((turn * len(shown) + place + 0.5) / (len(shown) * len(labels)) - 0.5)
+            _draw(
+                ax,
+                _column(rows, x)[groups == label],
+                band,
+                palette[place if by_level else turn],
+                turn * by_level,
+                nudge,
+            )
+
+    entries: dict[Any, Any] = (
+        {name: Patch(color=colour) for name, colour in zip(shown, palette, strict=True)} if len(shown) > 1 else {}
+    )
+    for turn, label in enumerate(labels if by is not None else ()):
+        look: Any = (
+            {"color": "0.2", "linestyle": _DASHES[turn], "marker": _MARKERS[turn] * _is_factor(_column(rows, x))}
+            if by_level
+            else {"color": palette[turn]}
+        )
+        entries[f"{by} = {label}"] = Line2D([], [], **look)
+    if entries:
+        style.legend(ax, entries)
+    quantity = (
+        f"Mean of {shown[0]}" if not fit.levels else "Probability" if len(shown) > 1 else f"Probability of {shown[0]}"
+    )
+    ax.set(xlabel=style.text(x), ylabel=style.text(quantity))
+    if fit.levels:
+        ax.set_ylim(0, min(1, 1.05 * ax.get_ylim()[1]))
+    return ax
+
+
+def latent(fit: jg.Fit, at: Mapping[str, Any] | None = None, *, ax: Axes | None = None) -> Axes:
+    """The latent distribution of a `Cumulative` model, cut into the levels at the thresholds.
+
+    Args:
+        at: As in `jaxglm.grid`. There is a distribution for each row, one above another; by default one typical row.
+    """
+    import jax
+
+    family, rows = fit.family, jg.grid(fit, dict(at or {}))
+    if (
+        not isinstance(family, jg.Cumulative)
+        or fit._model.layout.per_split
+        or not fit.converged
+        or len(rows) > _MOST_CURVES
+    ):
+        raise jg.DataError("latent needs a Cumulative fit that is ok, with parallel slopes, and a few rows in at.")
+    cuts, centres, spreads = _latent_scale(fit, rows)
+    reach = np.abs(family.distribution.quantile(np.array([0.003, 0.997]))).clip(max=7)
+    steps = np.linspace(
+        min(cuts[0] - 1, *(centres - reach[0] * spreads)), max(cuts[-1] + 1, *(centres + reach[1] * spreads)), 600
+    )
+    steps = np.union1d(steps, cuts)
+    slope = jax.grad(lambda z: jax.numpy.exp(family.distribution.log_cdf(z)).sum())
+    densities = np.asarray(slope((steps - centres[:, None]) / spreads[:, None])) / spreads[:, None]
+
+    ax, palette, edges = (
+        style.axes(ax, 2.4 + 0.8 * len(rows)),
+        style.colours(len(fit.levels), True),
+        np.r_[-np.inf, cuts, np.inf],
+    )
+    for base, density in enumerate(0.92 * densities / densities.max()):
+        for colour, low, high in zip(palette, edges[:-1], edges[1:], strict=True):
+            part = (steps >= low) & (steps <= high)
+            ax.fill_between(steps[part], base, base + density[part], color=colour, linewidth=0)
+    ax.vlines(cuts, 0, len(rows), style.GUIDE, "dashed", linewidth=0.8)
+    names = [", ".join(f"{name} = {_column(rows, name)[row]}" for name in at or ()) for row in rows.index]
+    ax.set_yticks(np.arange(len(rows)) + 0.4, map(style.text, names))
+    ax.tick_params(axis="y", length=0)
+    ax.set(xlabel="Latent variable", xlim=steps[[0, -1]], ylim=(0, len(rows)))
+    style.legend(ax, {name: Patch(color=colour) for name, colour in zip(fit.levels, palette, strict=True)})
+    return ax
+
+
+def _latent_scale(fit: jg.Fit, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The thresholds, and each row's location and scale, from z = (threshold - location) / scale."""
+    cuts, z = fit.thresholds.to_numpy(), fit.predict(rows, "link").to_numpy()
+    if len(cuts) < 2 and fit._model.layout.scaled:
+        raise jg.DataError("latent needs three or more levels to show a scale.")
+    spreads = np.ones(len(z)) if len(cuts) < 2 else (cuts[-1] - cuts[0]) / (z[:, -1] - z[:, 0])
+    return cuts, cuts[0] - spreads * z[:, 0], spreads
+
+
+def _bands(fit: jg.Fit, rows: pd.DataFrame, level: float, offset: Any) -> pd.DataFrame:
+    """A fit without standard errors gets curves without bands."""
+    if (
+        fit.status != "separation"
+        and not isinstance(fit.penalty, jg.ElasticNet)
+        and np.isfinite(fit.coef.drop(fit.aliased)).all()
+    ):
+        return jg.predict_interval(fit, rows, level, offset=offset)
+    fitted = pd.DataFrame(fit.predict(rows, "probs" if fit.levels else "response", offset=offset))
+    return pd.DataFrame(
+        {
+            "estimate": fitted.rename_axis(columns="level").stack(future_stack=True),
+            "conf_low": np.nan,
+            "conf_high": np.nan,
+        }
+    )
+
+
+def _draw(ax: Axes, x: pd.Series, band: pd.DataFrame, colour: Any, look: int, nudge: float) -> None:
+    estimate, low, high = (band[name].to_numpy() for name in ("estimate", "conf_low", "conf_high"))
+    if not _is_factor(x):
+        ax.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
+        ax.plot(x, estimate, color=colour, linestyle=_DASHES[look])
+        return
+    places = np.arange(len(x)) + nudge
+    ax.vlines(places, low, high, color=colour)
+    ax.plot(places, estimate, color=colour, linestyle=_DASHES[look], linewidth=0.7, marker=_MARKERS[look])
+    ax.set_xticks(np.arange(len(x)), map(style.text, x))
+
+
+def _is_factor(x: pd.Series) -> bool:
+    return x.dtype.kind not in "iuf" or (x.dtype.kind != "f" and x.nunique() <= _MOST_CURVES)
+
+
+def _values_of(fit: jg.Fit, name: str) -> np.ndarray:
+    return _column(jg.grid(fit, {name: None}), name).to_numpy()
+
+
+def _column(rows: pd.DataFrame, name: str) -> Any:
+    """A fit from a table of arrays calls its columns x0, x1, ..."""
+    return rows[name] if name in rows else rows.iloc[:, int(name[1:])]

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot as plt
+from scipy import stats
+
+import jaxglm as jg
+from tests.support import VARIANTS, over_variants, quiet, rich_table
+
+BAD_MATH = r"$\nonsense{$"
+
+
+@pytest.fixture(scope="module")
+def data():
+    table = rich_table(jg.Cumulative())
+    labels = pd.Categorical.from_codes(table.y, [BAD_MATH, "_b", "c", "d"], ordered=True)
+    return table.assign(y=labels, g=table.g.replace("b", BAD_MATH + "2"), **{"$x^$": table.x})
+
+
+@pytest.fixture(scope="module")
+def fit(data):
+    return jg.fit("y ~ `$x^$` + z + g", data, "cumulative")
+
+
+def lines(ax):
+    return [line.get_xydata() for line in ax.lines]
+
+
+def test_every_plot_renders_labels_as_text_on_the_given_axes(fit, data):
+    for draw in [
+        lambda ax: jg.plot.probabilities(fit, "$x^$", "g", ax=ax),
+        lambda ax: jg.plot.probabilities(fit, "g", "z", levels=[BAD_MATH], ax=ax),
+        lambda ax: jg.plot.forest(fit, exponentiate=True, limits=jg.confint(fit), ax=ax),
+        lambda ax: jg.plot.latent(fit, {"g": None}, ax=ax),
+        lambda ax: jg.plot.split_slopes(fit, ax=ax),
+        lambda ax: jg.plot.bootstrap(jg.bootstrap(fit, 8, seed=0), "$x^$", ax=ax),
+    ]:
+        figure, ax = plt.subplots()
+        assert draw(ax) is ax
+        figure.canvas.draw()
+    labels = [text.get_text() for text in jg.plot.probabilities(fit, "z").get_legend().get_texts()]
+    assert labels == [BAD_MATH.replace("$", r"\$"), "_b", "c", "d"]
+
+
+@over_variants({name: VARIANTS[name] for name in ("partial", "firth", "elastic-net", "poisson")})
+def test_the_curves_are_the_predictions(family, options):
+    data = rich_table(family)
+    fit = jg.fit("y ~ x + z + g", data, family, **options)
+    x, y = lines(jg.plot.probabilities(fit, "x", at={"g": "b"}))[-1].T
+    want = fit.predict({"x": x, "z": data.z.mean(), "g": "b", "o": data.o.mean()})
+    np.testing.assert_allclose([x[0], x[-1], *y], [data.x.min(), data.x.max(), *pd.DataFrame(want).iloc[:, -1]])
+
+
+def test_the_latent_areas_are_the_probabilities():
+    data = rich_table(jg.Cumulative())
+    fit = jg.fit("y ~ x", data, jg.Cumulative("probit"), scale="~ z", thresholds="equidistant")
+    outlines = [patch.get_paths()[0].vertices.T for patch in jg.plot.latent(fit, {"x": 1, "z": 3}).collections[:4]]
+    areas = np.abs([np.trapezoid(y, x) for x, y in outlines])
+    np.testing.assert_allclose(areas / areas.sum(), fit.predict({"x": [1], "z": [3]}).iloc[0], atol=4e-3)
+
+
+def test_slopes_are_drawn_where_they_are(fit, data):
+    np.testing.assert_allclose(lines(jg.plot.forest(fit, exponentiate=True))[1][:, 0], np.exp(fit.slopes))
+    free = jg.fit("y ~ `$x^$` + z + g", data, "cumulative", nonparallel=True)
+    np.testing.assert_allclose(lines(jg.plot.split_slopes(fit, "z"))[2][:, 0], free.coef["c|d: z"])
+    with quiet():
+        separated = jg.fit("I(z > 1) ~ I(z > 2) + x", data, "bernoulli")
+    ax = jg.plot.forest(separated)
+    assert lines(ax)[3].tolist() == [[ax.get_xlim()[1], 0]]
+
+
+def test_quantile_plots():
+    fit = jg.fit("ideology ~ party", jg.datasets.ideology(), "cumulative", weights="count")
+    expected, observed = lines(jg.plot.residual_qq(fit))[1].T
+    assert len(observed) == fit.nobs
+    assert np.corrcoef(expected, observed)[0, 1] > 0.995
+    p = stats.chi2.sf(2 * np.random.default_rng(0).chisquare(1, 50_000), 1)
+    ax = jg.plot.scan_qq(pd.DataFrame({"neg_log10_p": np.r_[-np.log10(p), np.nan]}))
+    assert lines(ax)[1][0, 1] == -np.log10(p.min())
+    assert float(ax.texts[0].get_text().split()[-1]) == pytest.approx(2, abs=0.05)
+
+
+def test_the_path_marks_its_best_alpha(data):
+    path = jg.penalty_path(jg.fit("y ~ x + o", data, "cumulative", penalty=jg.ElasticNet(1)), [0.1, 0.01, 0.001])
+    assert lines(jg.plot.penalty_path(path))[1][0, 0] == path.alpha_min
+
+
+def test_mistakes_are_explained(fit):
+    for draw, message in [
+        (lambda: jg.plot.probabilities(fit, "zz"), "not a variable.*'z'"),
+        (lambda: jg.plot.probabilities(fit, "z", "gg"), "not a variable.*'g'"),
+        (lambda: jg.plot.probabilities(fit, "z", at={"g": None}), "several values"),
+        (lambda: jg.plot.probabilities(fit, "z", levels=["e"]), "levels names"),
+        (lambda: jg.plot.forest(fit, "zz"), "no coefficient 'zz'"),
+        (lambda: jg.plot.latent(jg.relax(fit, "z")), "parallel slopes"),
+    ]:
+        with pytest.raises(jg.DataError, match=message):
+            draw()
