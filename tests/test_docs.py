@@ -1,20 +1,12 @@
-import re
-from pathlib import Path
-
 import pytest
 
-from tests.support import quiet
-
-ROOT = Path(__file__).parent.parent
-EXAMPLES = {
-    page.name: "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
+from tests.manual import EXAMPLE, PAGES, run
 
 
-@pytest.mark.parametrize("page", [page for page, code in EXAMPLES.items() if code])
-def test_the_examples_run(page):
-    scope = {}
-    with quiet():
-        exec(compile(EXAMPLES[page], page, "exec"), scope)
-    assert "jg" in scope
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_the_examples_run_and_print_what_is_shown(page):
+    for example, printed in run(page):
+        assert example["output"] is None or example["output"].split() == printed.split()
+        assert example["picture"] is None or (page.parent / example["picture"]).exists()

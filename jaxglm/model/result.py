@@ -22,6 +22,7 @@ from jaxglm.model.estimate import Estimate
 from jaxglm.model.model import Model
 from jaxglm.model.options import check_level
 from jaxglm.model.predicted import count_crossing
+from jaxglm.model.structure import kinds_of
 from jaxglm.model.summary import Summary, summarise, summary_html
 from jaxglm.runtime.threads import serial_blas
 
@@ -149,6 +150,13 @@ class Fit:
     def cov(self) -> pd.DataFrame:
         """The covariance that the options asked for; by default the inverse of the observed information."""
         return pd.DataFrame(self._cov, self._names.copy(), self._names.copy(), copy=True)
+
+    @property
+    def nonparallel(self) -> list[str]:
+        """The terms whose slopes differ between the splits."""
+        design = self._model.design
+        kinds = zip(design.regressors, kinds_of(design, self._model.options), strict=True)
+        return list(dict.fromkeys(regressor.term for regressor, kind in kinds if kind.per_split))
 
     @property
     def penalty(self) -> Firth | ElasticNet | None:

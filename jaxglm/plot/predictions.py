@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -97,15 +98,8 @@ def latent(fit: jg.Fit, at: Mapping[str, Any] | None = None, *, ax: Axes | None 
     Args:
         at: As in `jaxglm.grid`. There is a distribution for each row, one above another; by default one typical row.
     """
-    import jax
-
     family, rows = fit.family, jg.grid(fit, dict(at or {}))
-    if (
-        not isinstance(family, jg.Cumulative)
-        or fit._model.layout.per_split
-        or not fit.converged
-        or len(rows) > _MOST_CURVES
-    ):
+    if not isinstance(family, jg.Cumulative) or fit.nonparallel or not fit.converged or len(rows) > _MOST_CURVES:
         raise jg.DataError("latent needs a Cumulative fit that is ok, with parallel slopes, and a few rows in at.")
     cuts, centres, spreads = _latent_scale(fit, rows)
     reach = np.abs(family.distribution.quantile(np.array([0.003, 0.997]))).clip(max=7)
@@ -137,7 +131,7 @@ def latent(fit: jg.Fit, at: Mapping[str, Any] | None = None, *, ax: Axes | None 
 def _latent_scale(fit: jg.Fit, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The thresholds, and each row's location and scale, from z = (threshold - location) / scale."""
     cuts, z = fit.thresholds.to_numpy(), fit.predict(rows, "link").to_numpy()
-    if len(cuts) < 2 and fit._model.layout.scaled:
+    if len(cuts) < 2 and fit.slopes.index.str.startswith("scale: ").any():
         raise jg.DataError("latent needs three or more levels to show a scale.")
     spreads = np.ones(len(z)) if len(cuts) < 2 else (cuts[-1] - cuts[0]) / (z[:, -1] - z[:, 0])
     return cuts, cuts[0] - spreads * z[:, 0], spreads
