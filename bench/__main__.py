@@ -102,13 +102,16 @@ def compare(row: rows.Row, absent: set[str]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", help=f"any of: {', '.join(rows.CPU | rows.gpu_rows(1))}; by default the CPU rows"
+        "rows",
+        nargs="*",
+        help=f"any of: {', '.join(rows.TABLES | rows.CPU | rows.gpu_rows(1))}; by default the CPU rows",
     )
     parser.add_argument("--gpu", action="store_true", help="run the GPU rows, on JAX's default device")
     parser.add_argument("--shrink", type=int, default=1, help="divide the size of the GPU rows, for a small device")
     arguments = parser.parse_args()
     gpu = rows.gpu_rows(arguments.shrink)
     known, names = rows.CPU | gpu, arguments.rows or list(gpu if arguments.gpu else rows.CPU)
+    names = [name for asked in names for name in rows.TABLES.get(asked, [asked])]
     if unknown := set(names) - set(known):
         parser.error(f"unknown rows: {', '.join(unknown)}")
     print(HEADER, flush=True)

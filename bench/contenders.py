@@ -4,6 +4,7 @@ A call returns the coefficients and the standard errors (or None) in jaxglm's or
 for each member. A peer that loops may do only the first members; times are compared per member.
 """
 
+import dataclasses
 import itertools
 import subprocess
 import sys
@@ -29,7 +30,7 @@ def _answers(result: Any) -> tuple[Any, Any]:
     return result.coef.to_numpy(), result.se.to_numpy()
 
 
-def fit_arrays(data: Data, family: str, on_device: bool = False) -> Call:
+def fit_arrays(data: Data, family: Any, on_device: bool = False) -> Call:
     import jax
 
     import jaxglm as jg
@@ -49,6 +50,63 @@ def model(data: Data, family: str, options: dict[str, Any], errors: bool = True)
     def call() -> tuple[Any, Any]:
         fit = jg.fit_arrays(data["X"], data["y"], family, **options)
         return _answers(fit) if errors else (fit.coef.to_numpy(), None)
+
+    return call
+
+
+def linked(data: Data, family: str, link: str) -> Call:
+    from jaxglm.core.families import as_family
+
+    return fit_arrays(data, family if link == "logit" else dataclasses.replace(as_family(family), link=link))
+
+
+def from_frame(data: Data, peer: bool) -> Call:
+    frames: Any = {"X": _table(data)[0].copy(), "y": pd.Series(data["y"])}
+    return sklearn(frames, "newton-cholesky", 1e-6) if peer else fit_arrays(frames, "bernoulli")
+
+
+def formula(data: Data, n_labels: int, peer: bool = False) -> Call:
+    table = _table(data)[0].assign(y=data["y"], x5=pd.Categorical(np.arange(len(data["y"])) % n_labels))
+    text = "y ~ x0 + x1 + x2 + x3 + x4 + x5"
+    if not peer:
+        import jaxglm as jg
+
+        return lambda: _answers(jg.fit(text, table, "bernoulli"))
+    from glum import GeneralizedLinearRegressor
+
+    def call() -> tuple[Any, Any]:
+        model = GeneralizedLinearRegressor(
+            family="binomial", alpha=0, formula=text, drop_first=True, gradient_tol=1e-6
+        ).fit(table)
+        return np.r_[model.intercept_, model.coef_], None
+
+    return call
+
+
+def predict(data: Data, n_rows: int, from_formula: bool, family: str, peer: bool = False) -> Call:
+    (table, right), new = _table(data), np.resize(data["X"], (n_rows, data["X"].shape[1]))
+    new = pd.DataFrame(new, columns=table.columns) if from_formula else new
+    if not peer:
+        import jaxglm as jg
+
+        fit = (
+            jg.fit(f"y ~ {right}", table.assign(y=data["y"]), family)
+            if from_formula
+            else jg.fit_arrays(data["X"], data["y"], family)
+        )
+        method = fit.predict
+    elif from_formula:
+        import statsmodels.formula.api as smf
+
+        method = smf.logit(f"y ~ {right}", table.assign(y=data["y"])).fit(disp=0).predict
+    else:
+        from sklearn.linear_model import LogisticRegression
+
+        method = LogisticRegression(C=np.inf, tol=1e-8).fit(data["X"], data["y"]).predict_proba
+
+    def call() -> tuple[Any, Any]:
+        found = [method(new) for _ in range(100 if n_rows == 1 else 1)]
+        return np.ravel(found[0][:1])[-1:], None
 
     return call
 

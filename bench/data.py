@@ -17,8 +17,7 @@ def response(rng: np.random.Generator, X: np.ndarray, kind: str) -> np.ndarray:
     """`kind` is "binary", "nominal", "ordinal", "count", "real", "ranks" (1,000 levels) or "classes" (50)."""
     n_rows, n_columns = X.shape
     if size := {"nominal": 5, "classes": 50}.get(kind):
-        scores = X @ rng.normal(size=(n_columns, size)) / n_columns**0.5
-        return (scores + rng.gumbel(size=(n_rows, size))).argmax(axis=1)
+        return _classes(rng, X, size)
     signal = X @ rng.normal(size=n_columns) / n_columns**0.5
     if kind == "count":
         return rng.poisson(np.exp(0.5 + signal / 2))
@@ -32,6 +31,36 @@ def single(n_rows: int, n_columns: int, kind: str) -> Data:
     rng = np.random.default_rng(n_rows + n_columns)
     X = predictors(rng, n_rows, n_columns)
     return {"X": X, "y": response(rng, X, kind)}
+
+
+CHANGES = {
+    "rare": "0.1% events",
+    "sorted": "sorted by the response",
+    "fortran": "in Fortran order",
+    "float32": "float32 input",
+}
+
+
+def changed(change: str, n_rows: int, n_columns: int) -> Data:
+    X, y = single(n_rows, n_columns, "binary").values()
+    if change == "rare":
+        y = y * (np.random.default_rng(0).random(n_rows) < 0.002)
+    rows = np.argsort(y, kind="stable") if change == "sorted" else slice(None)
+    X = np.asarray(X[rows], np.float32 if change == "float32" else None, order="F" if change == "fortran" else "C")
+    return {"X": X, "y": y[rows]}
+
+
+def with_levels(n_rows: int, n_columns: int, n_levels: int, nominal: bool) -> Data:
+    rng = np.random.default_rng(n_rows + n_levels)
+    X = predictors(rng, n_rows, n_columns)
+    if nominal:
+        return {"X": X, "y": _classes(rng, X, n_levels)}
+    return {"X": X, "y": response(rng, X, "real").argsort().argsort() * n_levels // n_rows}
+
+
+def _classes(rng: np.random.Generator, X: np.ndarray, size: int) -> np.ndarray:
+    scores = X @ rng.normal(size=(X.shape[1], size)) / X.shape[1] ** 0.5
+    return (scores + rng.gumbel(size=(len(X), size))).argmax(axis=1)
 
 
 def half_noise(n_rows: int, n_columns: int, kind: str) -> Data:

@@ -1,7 +1,8 @@
-# Times one R peer: Rscript peers.R FOLDER PEER SHAPE MEMBERS. It reports as measure.py does.
+# Times one R peer: Rscript peers.R FOLDER PEER SHAPE MEMBERS LINK. It reports as measure.py does.
 arguments <- commandArgs(TRUE)
 folder <- arguments[1]
 members <- as.integer(arguments[4])
+link <- arguments[5]
 shapes <- jsonlite::fromJSON(file.path(folder, "shapes.json"))
 
 # The files are in row-major order, so a matrix arrives transposed.
@@ -27,17 +28,20 @@ rms_peer <- function(fitter) function(X, y, weights = NULL, start = NULL, errors
 # Each gives coefficients and standard errors in jaxglm's order and signs.
 peer <- switch(arguments[2],
   lrm.fit = rms_peer(rms::lrm.fit),
-  orm.fit = rms_peer(rms::orm.fit),
+  # rms models P(Y >= j), which swaps the two skewed links.
+  orm.fit = rms_peer(function(...) {
+    rms::orm.fit(..., family = switch(link, logit = "logistic", loglog = "cloglog", link))
+  }),
   clm.fit = function(X, y, weights = rep(1, length(y)), start = NULL, ...) {
     given <- list(factor(y), cbind("(Intercept)" = 1, X), weights = weights, control = list(convergence = "silent"))
     fit <- do.call(ordinal::clm.fit, given)
     with_errors(fit$coefficients, fit$Hessian)
   },
   fastglm = local({
-    families <- list(binomial(), poisson())
+    families <- list(binomial(link), poisson())
     function(X, y, ...) {
       fit <- fastglm::fastglmPure(cbind(1, X), y, families[[1 + (max(y) > 1)]], method = 2L)
-      list(fit$coefficients, fit$se)
+      list(fit$coefficients, if (link == "logit") fit$se)  # its errors are from the expected information
     }
   }),
   logistf = function(X, y, ...) list(logistf::logistf(y ~ X, pl = FALSE)$coefficients, NULL),
