@@ -1,5 +1,6 @@
 """Large tables, devices, precision, compilation, limits and interruption."""
 
+import pickle
 import signal
 import subprocess
 import sys
@@ -8,12 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import jaxglm as jg
-from jaxglm.model import estimate
+from jaxglm.design import encoder
+from jaxglm.model import estimate, warm_start
 from jaxglm.runtime import matrix, placement
-from tests.support import FIVE, assert_same_fit, over, table
+from tests.support import FIVE, assert_same_fit, over, quiet, rich_table, table
 
 BINARY = table(jg.Bernoulli())
 
@@ -184,3 +188,60 @@ def test_the_demonstration():
     printed = python("import runpy; runpy.run_module('jaxglm', run_name='__main__')")
     for fact in ("-0.9745", "2474.98", "10,000 bootstrap replicates", f"On {placement.Placement.choose()}"):
         assert fact in printed
+
+
+@pytest.mark.parametrize(
+    ("family", "right", "options"),
+    [
+        (jg.Bernoulli(), "x + C(c) + z", {"cluster": "g"}),
+        (jg.Bernoulli(), "C(c, Treatment(7))", {"penalty": jg.Firth()}),
+        (jg.Poisson(), "0 + C(c) + x", {"penalty": jg.ElasticNet(0.01), "offset": "o"}),
+        (jg.Categorical(), "g + C(c)", {}),
+        (jg.Cumulative(), "x + C(c) + z", {"nonparallel": ["z"], "cov": "sandwich"}),
+        (jg.Cumulative(), "x + C(c) + I(c > 20)", {}),
+        (jg.Cumulative(), "I(z + 3000) + I((z + 3000)**2) + C(c)", {}),
+        (jg.Cumulative(), "x + C(np.where(y == 3, c, c % 39))", {}),
+    ],
+    ids=str,
+)
+def test_a_factor_held_as_codes_gives_the_fit_of_its_columns(family, right, options, monkeypatch):
+    data = rich_table(family, 6000)
+    with quiet():
+        want = jg.fit(f"y ~ {right}", data, family, weights="w", **options)
+        monkeypatch.setattr(encoder, "_MANY_CELLS", 0)
+        got = jg.fit(f"y ~ {right}", data, family, weights="w", **options)
+    assert got._model.loaded.unmixed[1].indicators is not None
+    np.testing.assert_allclose([got.coef, got.se], [want.coef, want.se], 1e-6, 1e-7)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(got)).predict(), want.predict(), 1e-6)
+    if want.penalty and want.penalty != jg.Firth():
+        np.testing.assert_allclose(*(jg.penalty_path(fit, [0.1, 0.01]).cv for fit in (got, want)), 1e-4)
+
+
+def test_many_columns_agree_with_statsmodels():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 150))
+    y = X[:, 0] + rng.logistic(size=3000) > 0
+    fit, want = jg.fit_arrays(X, y, "bernoulli"), sm.Logit(y, sm.add_constant(X)).fit(disp=0)
+    np.testing.assert_allclose([fit.coef, fit.se], [want.params, want.bse], 1e-7, 1e-9)
+
+
+@pytest.mark.parametrize("separated", [False, True])
+def test_a_start_from_lbfgs_changes_nothing_but_the_number_of_hessians(separated, monkeypatch):
+    data = rich_table(jg.Categorical()).assign(y=lambda d: d.y * ((d.g != "c") | (not separated)))
+    with quiet():
+        want = jg.fit("y ~ x + g + I(2 * x)", data, "categorical")
+        monkeypatch.setattr(warm_start, "_hessian_is_dear", lambda _: True)
+        got = jg.fit("y ~ x + g + I(2 * x)", data, "categorical")
+    np.testing.assert_allclose([got.coef, got.se], [want.coef, want.se], 1e-6)
+    assert separated or got._estimate.steps <= 2
+
+
+def test_long_tables_are_predicted_in_stretches():
+    data = table(jg.Cumulative()).assign(twin=lambda d: 2 * d.x)
+    with quiet():
+        fit = jg.fit("y ~ x + g + twin", data, "cumulative")
+    data.loc[3, "x"], data.loc[5, "twin"] = np.nan, 9
+    with pytest.warns(jg.FitWarning, match="^1000 predictions are NaN"):
+        probs = fit.predict(pd.concat([data] * 1000))
+    with quiet():
+        np.testing.assert_allclose(probs, np.tile(fit.predict(data), (1000, 1)))

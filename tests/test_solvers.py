@@ -3,7 +3,7 @@ import optax
 import pytest
 
 import jaxglm as jg
-from jaxglm.model import estimate, structure, whitening
+from jaxglm.model import estimate, structure
 from tests.support import VARIANTS, assert_same_fit, over_variants, quiet, rich_table
 
 FORMULA = "y ~ x + z + g"
@@ -42,7 +42,7 @@ def test_lbfgs_shares_the_statuses():
 @pytest.fixture
 def make_wide(monkeypatch):
     def lower_the_limit():
-        for module in (estimate, structure, whitening):
+        for module in (estimate, structure):
             monkeypatch.setattr(module, "MAX_PARAMETERS", 4)
 
     return lower_the_limit

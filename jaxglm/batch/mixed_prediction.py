@@ -1,6 +1,8 @@
 """Predicting rows that belong to different members of a batch."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,8 +25,8 @@ from jaxglm.model.prediction import (
     labelled,
     n_values,
     values_of,
-    where_identified,
 )
+from jaxglm.model.result import Fit
 from jaxglm.runtime.placement import Placement
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 
 
 def predict_members(fits: "Fits", data: Any, kind: Kind, offset: Any) -> Any:
-    shared = fits._shared
+    shared, fit_of = fits._shared, lru_cache(1024)(fits._fit)
     query, members = fits._members.fitted_rows(offset) if data is None else _new_rows(fits, data, offset)
     numbers = np.flatnonzero(shared.level_set_of >= 0).tolist() if members is None else [0]
     level_sets = [shared.level_sets[shared.level_set_of[number]] for number in numbers]
@@ -43,13 +45,19 @@ def predict_members(fits: "Fits", data: Any, kind: Kind, offset: Any) -> Any:
         refuse_infinite(shared.design.columns, X)
         parts = [
             _values(
-                fits, level_set, kind, np.full(len(X), number) if members is None else members[positions], X, offsets
+                fits,
+                fit_of,
+                level_set,
+                kind,
+                np.full(len(X), number) if members is None else members[positions],
+                X,
+                offsets,
             )
             for number, level_set in zip(numbers, level_sets, strict=True)
         ]
-        return where_identified(shared.basis, X, np.vstack([np.empty((0, len(X))), *parts]))
+        return np.vstack([np.empty((0, len(X))), *parts])
 
-    values, index = np.split(query.evaluate(sum(widths), compute), np.cumsum(widths)), query.table.index
+    values, index = np.split(query.evaluate(shared.basis, sum(widths), compute), np.cumsum(widths)), query.table.index
     tables = {
         number: labelled(fits.family, level_set.response, kind, part, index)
         for number, level_set, part in zip(numbers, level_sets, values, strict=False)
@@ -86,7 +94,13 @@ def _new_rows(fits: "Fits", data: Any, offset: Any) -> tuple[Query, np.ndarray |
 
 
 def _values(
-    fits: "Fits", level_set: LevelSet, kind: Kind, members: np.ndarray, X: np.ndarray, offsets: np.ndarray | None
+    fits: "Fits",
+    fit_of: Callable[[int], Fit],
+    level_set: LevelSet,
+    kind: Kind,
+    members: np.ndarray,
+    X: np.ndarray,
+    offsets: np.ndarray | None,
 ) -> np.ndarray:
     """The link or the fitted values of each row of `X` under its member, as (values, rows). Member -1 gives NaN."""
     (response, structure), shared = level_set, fits._shared
@@ -109,7 +123,7 @@ def _values(
     for turn in np.flatnonzero(fitted & ~plain):
         if fits._singles.get(int(numbers[turn]), True) is None:
             continue
-        rows, fit = order[bounds[turn] : bounds[turn + 1]], fits._fit(int(numbers[turn]))
+        rows, fit = order[bounds[turn] : bounds[turn + 1]], fit_of(int(numbers[turn]))
         own = values_of(fit._model, fit._estimate, kind, X[rows], None if offsets is None else offsets[rows])
         own[:, fit._model.basis.breaks_relations(X[rows])] = np.nan
         values[:, rows] = (

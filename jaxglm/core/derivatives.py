@@ -120,6 +120,8 @@ def _unless_idle(layout: Layout, rows: Rows, values: Any) -> Any:
 
 
 def _all_columns(rows: Rows) -> Array:
+    if rows.codes is not None:
+        return jnp.concatenate([rows.X, jax.nn.one_hot(rows.codes, len(rows.indicators), dtype=rows.X.dtype, axis=0)])
     return rows.X if rows.added is None else jnp.concatenate([rows.X, rows.added])
 
 

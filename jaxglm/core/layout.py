@@ -28,6 +28,8 @@ class Rows(NamedTuple):
     added: Any = None  # (1, rows): a last column, held apart so that the members of a scan can share X
     sampling: Any = None  # the factor of `weights` that is not a frequency
     clusters: Any = None  # codes below the number of rows
+    codes: Any = None  # which of some last columns, the indicators of a factor, holds each row's 1
+    indicators: Any = None  # an array as long as the number of those columns
 
 
 class Ties(NamedTuple):
@@ -142,6 +144,10 @@ class Layout:
         """The intercepts, and x'b + offset as (slopes per column, rows)."""
         intercepts, slopes = self.split(params)
         eta = self.with_offset(contract("kp,pn->kn", slopes[: len(rows.X)].T, rows.X), rows.offset)
+        if rows.codes is not None:
+            eta = eta + slopes[len(rows.X) :].T.at[:, rows.codes].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            )
         return intercepts, eta if rows.added is None else eta + slopes[-1][:, None] * rows.added
 
     def with_offset(self, eta: Any, offset: Any) -> Any:

@@ -79,6 +79,13 @@ class LevelCoding:
         coding = np.asarray(self._ask(self.contrasts.get_coding_matrix, reduced), np.float64).T
         return lambda j: coding[j].take(parts[0])
 
+    def indicated(self, reduced: bool) -> np.ndarray | None:
+        """If the columns are indicators: that of each level, or their number for a level that has none."""
+        coding = np.asarray(self._ask(self.contrasts.get_coding_matrix, reduced))
+        if not np.isin(coding, (0, 1)).all() or coding.sum(axis=1).max() > 1:
+            return None
+        return np.where(coding.any(axis=1), coding.argmax(axis=1), coding.shape[1]).astype(np.int32)
+
     def _ask(self, method: Callable[..., Any], reduced: bool) -> Any:
         try:
             return method(self.levels, reduced)

@@ -11,14 +11,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.coding import Coding, learn_coding
+from jaxglm.design.coding import Coding, LevelCoding, learn_coding
 from jaxglm.design.column import Column
 from jaxglm.design.expression import Expression
 from jaxglm.design.formula import Block, ParsedFormula
 from jaxglm.errors import DataError
+from jaxglm.indicators import CodedMatrix, Indicators
 
 #: For each factor, what its coding read from its value.
 Readings = dict[str, list[np.ndarray]]
+
+# Below these, columns of zeros and ones cost less than compiling a program for codes.
+_MANY_LEVELS = 32
+_MANY_CELLS = 2**21
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,12 @@ class Encoder:
         captured: Mapping[str, Any],
         n_rows: int,
         check_size: Callable[[dict[str, int]], None],
-    ) -> tuple["Encoder", np.ndarray]:
-        """The encoder and its matrix. `check_size` sees the width of each term before any column is built."""
+        may_code: bool = False,
+    ) -> tuple["Encoder", Any]:
+        """The encoder and its matrix. `check_size` sees the width of each term before any column is built.
+
+        With `may_code`, the matrix is a `CodedMatrix` where that pays.
+        """
         state: dict[str, Any] = {}
         codings: dict[str, Coding] = {}
         readings: Readings = {}
@@ -55,7 +64,8 @@ class Encoder:
         blocks = formula.blocks(intercept, frozenset(text for text in codings if codings[text].spans_intercept))
         encoder = cls(formula.factors, captured, state, codings, blocks, witnesses)
         check_size(encoder.term_widths)
-        return encoder, encoder._matrix(readings, n_rows)
+        coded = encoder._coded_matrix(readings, n_rows) if may_code else None
+        return encoder, encoder._matrix(readings, n_rows) if coded is None else coded
 
     @cached_property
     def term_widths(self) -> dict[str, int]:
@@ -110,6 +120,23 @@ class Encoder:
                     "fitting. Use center() or scale(), which remember what they learnt, or compute the column first."
                 )
         return [part[:n_rows] for part in after]
+
+    def _coded_matrix(self, readings: Readings, n_rows: int) -> CodedMatrix | None:
+        factors = [block for block in self.blocks if len(block.factors) == 1 and block.multiplier == 1]
+        block = max(factors, key=lambda block: len(self._factor_names[block][0]), default=None)
+        if block is None or (width := len(self._factor_names[block][0])) < _MANY_LEVELS or n_rows * width < _MANY_CELLS:
+            return None
+        text, reduced = block.factors[0]
+        coding, place = self.codings[text], self.blocks.index(block)
+        if not isinstance(coding, LevelCoding) or (column_of := coding.indicated(reduced)) is None:
+            return None
+        before, others = (
+            replace(self, blocks=blocks)
+            for blocks in (self.blocks[:place], self.blocks[:place] + self.blocks[place + 1 :])
+        )
+        return CodedMatrix(
+            others._matrix(readings, n_rows), Indicators(len(before.names), width, column_of[readings[text][0]])
+        )
 
     def _matrix(self, readings: Readings, n_rows: int) -> np.ndarray:
         X = np.empty((n_rows, len(self.names)), order="F")

@@ -37,6 +37,7 @@ class Request:
     missing: str = "drop"
     levels_given: bool = False
     may_be_empty: bool = False  # these are a part of the rows, so it is no error if none is usable
+    may_code: bool = False  # the matrix may be a `CodedMatrix`
 
 
 def from_formula(
@@ -44,7 +45,9 @@ def from_formula(
 ) -> tuple[Design, Outcome, np.ndarray]:
     """Rows go if they are missing in any column of `by`, too."""
     rows = formula_rows(formula, table, scope, request, by)
-    design, X = _encoded(rows.design, rows.parts, rows.columns, rows.captured, request.needs, [rows.outcome])
+    design, X = _encoded(
+        rows.design, rows.parts, rows.columns, rows.captured, request.needs, [rows.outcome], request.may_code
+    )
     return design, rows.outcome, X
 
 
@@ -213,6 +216,7 @@ def _encoded(
     captured: Mapping[str, Any],
     needs: Needs,
     outcomes: list[Outcome],
+    may_code: bool = False,
 ) -> tuple[Design, np.ndarray]:
     selection = design.selection
     # The thresholds stand in for a constant, both in the location and in the scale.
@@ -225,7 +229,7 @@ def _encoded(
         check_size(needs, outcomes, selection.n_rows, widths)
 
     learnt = [
-        Encoder.learn(parsed, intercepts[part], used, captured, selection.n_rows, check)
+        Encoder.learn(parsed, intercepts[part], used, captured, selection.n_rows, check, may_code and len(parts) == 1)
         for part, parsed in parts.items()
     ]
     encoders = tuple(encoder for encoder, _ in learnt)

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -35,8 +36,8 @@ class Table:
     @classmethod
     def of_rows(cls, index: pd.Index, is_indexed: bool) -> "Table":
         """A table without columns."""
-        table = cls(pd.DataFrame(index=index))
-        table.is_indexed = is_indexed
+        table = copy.copy(_no_columns())
+        table.index, table.is_indexed = index, is_indexed
         return table
 
     def take(self, rows: np.ndarray) -> "Table":
@@ -84,6 +85,11 @@ class Table:
         if 2 * sum(str(column).startswith("Unnamed: ") for column in self.names) >= len(self.names):
             return "The columns are unnamed, as when a file has lines above its header: see read_csv's skiprows."
         return nearest(name, self.names)
+
+
+@cache
+def _no_columns() -> Table:
+    return Table(pd.DataFrame())
 
 
 def refuse_lazy(name: str, values: Any) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from jaxglm.inference.delta import check_delta, fitted_and_slopes, linearised, row_blocks
-from jaxglm.model.prediction import Positions, Query, n_values, where_identified
+from jaxglm.model.prediction import Positions, Query, n_values
 from jaxglm.model.result import Fit, critical_value
 from jaxglm.runtime.threads import serial_blas
 
@@ -32,9 +32,9 @@ def predict_interval(fit: Fit, data: Any = None, level: float = 0.95, *, offset:
             _limits(fit, X[rows], None if offsets is None else offsets[rows], cov, cut)
             for rows in row_blocks(fit, len(X))
         ]
-        return where_identified(model.basis, X, np.concatenate(parts, axis=-1).reshape(-1, len(X)))
+        return np.concatenate(parts, axis=-1).reshape(-1, len(X))
 
-    values = query.evaluate(len(_COLUMNS) * size, compute).reshape(len(_COLUMNS), size, -1)
+    values = query.evaluate(model.basis, len(_COLUMNS) * size, compute).reshape(len(_COLUMNS), size, -1)
     values = values[:, np.argsort(model.response.model_order)] if fit.levels else values
     index = pd.MultiIndex.from_product(
         [query.table.index.to_flat_index(), fit.levels or [model.response.name]], names=["row", "level"]

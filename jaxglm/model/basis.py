@@ -10,6 +10,7 @@ from scipy import linalg
 from jaxglm.core.likelihood import Objective
 from jaxglm.model import rank
 from jaxglm.runtime.matrix import TiledMatrix, take_rows
+from jaxglm.runtime.tiles import Tiling
 
 _SAMPLE_ROWS = 1024
 #: By bytes per value: columns whose remainders are smaller than this cost the Hessian too many digits.
@@ -72,18 +73,18 @@ class Basis:
         return cls(centre, scale, np.zeros(len(sample), bool)), (sample - centre[:, None]) / scale[:, None]
 
     def conditioned(
-        self, matrix: TiledMatrix, sample: np.ndarray, used: np.ndarray, groups: Sequence[ColumnGroup]
-    ) -> tuple["Basis", TiledMatrix]:
+        self, matrix: TiledMatrix, sample: np.ndarray | None, used: np.ndarray, groups: Sequence[ColumnGroup]
+    ) -> "Basis":
         """Find the aliased columns, and make nearly collinear ones orthogonal. Healthy data only pay for the sample."""
         size, precision = matrix.n_columns, matrix.tiling.placement.dtype.itemsize
-        doubtful = doubtful_groups(sample, groups, precision)
-        if doubtful and len(used) > sample.shape[1]:
+        doubtful = groups if sample is None else doubtful_groups(sample, groups, precision)
+        if doubtful and (sample is None or len(used) > sample.shape[1]):
             gram = rank.unit_row_gram(matrix, used)
             doubtful = [
                 group for group in doubtful if not _well_separated(gram[group.places][:, group.places], precision)
             ]
         if not doubtful:
-            return self, matrix
+            return self
         whole = rank.triangle_of((rank.unit_rows(block[:, used[span]]) for span, block in matrix.stretches()), size + 1)
         raw_lengths = np.linalg.norm(whole + np.outer(whole[:, 0], np.r_[0, self.centre / self.scale]), axis=0)
         aliased, relations = np.zeros(size + 1, bool), np.zeros((size + 1, size + 1))
@@ -100,13 +101,19 @@ class Basis:
         relations[0] += shift @ relations[1:]
         basis = replace(self, aliased=aliased[1:], relations=relations if aliased.any() else None)
         if not shift.any() and np.array_equal(mixing, np.eye(size)):
-            return basis, matrix
-        return replace(basis, centre=self.centre + shift * self.scale, mixing=mixing), matrix.transformed(shift, mixing)
+            return basis
+        return replace(basis, centre=self.centre + shift * self.scale, mixing=mixing)
 
-    def applied(self, matrix: TiledMatrix) -> TiledMatrix:
-        """From centred and scaled columns to standardised ones."""
-        return matrix if self.mixing is None else matrix.transformed(np.zeros(len(self.mixing)), self.mixing)
+    def standardised(self, X: Any, tiling: Tiling) -> TiledMatrix:
+        """On the device. Mixing starts again from `X`, as it would blow up the rounding of float32 tiles."""
+        if self.mixing is None:
+            return TiledMatrix.load(X, tiling, self.centre, self.scale)
+        size = len(self.centre)
+        return TiledMatrix.load_from_host(
+            lambda span: self.standardise(take_rows(X, span)).T, tiling, np.zeros(size), np.ones(size)
+        )
 
+    @np.errstate(invalid="ignore", over="ignore")
     def standardise(self, X: np.ndarray) -> np.ndarray:
         """From the user's (rows, columns) to standardised (columns, rows)."""
         scaled = (X - self.centre) / self.scale

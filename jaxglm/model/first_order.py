@@ -23,6 +23,7 @@ from jaxglm.runtime.placement import compiled, precision_scope
 # From this close, in standard errors, Newton's step takes over to prove the maximum and to give the covariance.
 _NEAR = 1e-2
 _MEMORY = 20
+_MOST_WARM_STEPS = 60
 _MOST_HALVINGS = 40
 # A direction with less than this share of the start's information suggests that there is no unique maximum.
 _FLATTEST = 1e-4
@@ -38,6 +39,15 @@ def descend(problem: Problem, options: Options, start: np.ndarray | None) -> tup
     path = _Path(problem, start)
     found = path.follow(options, _NEAR)
     return found.params, bool(found.converged)
+
+
+def rough_descent(problem: Problem, tol: float) -> np.ndarray:
+    """A start for Newton's step, which is within `tol` if all goes well."""
+    return (
+        _Path(problem, None, rough=True)
+        .follow(Options(problem.layout.family, max_iter=_MOST_WARM_STEPS), tol / 2)
+        .params
+    )
 
 
 def wide_maximum(problem: Problem, options: Options, start: np.ndarray | None) -> newton.Maximum:

@@ -1,5 +1,6 @@
 """`fit` and `fit_arrays`."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -65,7 +66,8 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
         result = fit_partitioned(formula, data, scope, chosen)
         warn_of_status(result)
         return result
-    return fitted(*from_formula(formula, Table(data), scope, chosen.request), chosen)
+    request = replace(chosen.request, may_code=chosen.solver in (None, "newton"))
+    return fitted(*from_formula(formula, Table(data), scope, request), chosen)
 
 
 def fit_arrays(X: Any, y: Any, family: str | Family, *, intercept: bool = True, **options: Unpack[FitKeywords]) -> Fit:

@@ -13,6 +13,7 @@ from jaxglm.design.design import Design
 from jaxglm.design.limits import check_magnitudes
 from jaxglm.design.rows import missing_error
 from jaxglm.errors import DataError, listing, warn
+from jaxglm.indicators import CodedMatrix
 from jaxglm.model.basis import Basis, doubtful_groups
 from jaxglm.model.options import Options
 from jaxglm.model.structure import centred_columns, column_groups, layout_of
@@ -43,7 +44,8 @@ class Loaded:
                 f"No row is complete. Values are missing in {listing(np.array(design.columns)[gaps].tolist())}."
             )
         conditioned = basis.conditioned(matrix, sample, design.selection.used(), column_groups(design, options))
-        return cls(design, *conditioned, (basis, matrix))
+        mixed = matrix if conditioned.mixing is None else tiled(X, conditioned, layout, placement)
+        return cls(design, conditioned, mixed, (basis, matrix))
 
     def user_rows(self, rows: np.ndarray) -> np.ndarray:
         """The given rows of the matrix, in ascending order, on the user's scale."""
@@ -60,23 +62,35 @@ class Loaded:
 
 
 def tiled(X: Any, basis: Basis, layout: Layout, placement: Placement) -> TiledMatrix:
-    """Centred and scaled, but not mixed."""
-    tiling = Tiling.plan(len(X), X.shape[1], partial(values_per_row, layout), placement, layout.n_intercepts**2)
-    return TiledMatrix.load(X, tiling, basis.centre, basis.scale)
+    n_coded = X.indicators.width if isinstance(X, CodedMatrix) and basis.mixing is None else 0
+    corner = layout.n_params(n_coded) ** 2
+    return basis.standardised(
+        X, Tiling.plan(len(X), X.shape[1] - n_coded, partial(values_per_row, layout), placement, corner)
+    )
 
 
 def basis_of(design: Design, X: np.ndarray, options: Options) -> Basis:
     """The basis of a matrix without missing values. It is only loaded if a sample leaves its rank in doubt."""
     basis, sample = _sampled(design, X)
-    if not doubtful_groups(sample, column_groups(design, options), np.dtype(np.float64).itemsize):
+    if sample is not None and not doubtful_groups(
+        sample, column_groups(design, options), np.dtype(np.float64).itemsize
+    ):
         return basis
     return Loaded.of(design, X, 2, options).basis
 
 
-def _sampled(design: Design, X: Any) -> tuple[Basis, np.ndarray]:
+def _sampled(design: Design, X: Any) -> tuple[Basis, np.ndarray | None]:
+    """A sample would miss some of a factor's many levels, so it gives none to judge the rank by."""
     if not design.columns and not design.intercept:
         raise DataError("The model has neither an intercept nor a term, so there is nothing to estimate.")
-    basis, sample = Basis.of_sample(X, design.selection.used(), centred_columns(design))
+    used, centred = design.selection.used(), centred_columns(design)
+    if isinstance(X, CodedMatrix):
+        others, sample = Basis.of_sample(X.others, used, X.indicators.others(centred))[0], None
+        basis = Basis(
+            X.indicators.spliced(others.centre, 0), X.indicators.spliced(others.scale, 1), np.zeros(X.shape[1], bool)
+        )
+    else:
+        basis, sample = Basis.of_sample(X, used, centred)
     check_magnitudes(design.columns, basis.centre, basis.scale)
     return basis, sample
 

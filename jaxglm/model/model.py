@@ -86,7 +86,7 @@ class Model:
     def has_rows(self) -> bool:
         return self.loaded.matrix is not ABSENT
 
-    @property
+    @cached_property
     def placement(self) -> Placement:
         return Placement.choose(self.options.dtype, self.options.devices)
 

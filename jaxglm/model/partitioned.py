@@ -122,7 +122,7 @@ def _piece(reader: Reader, template: Model, partition: pd.DataFrame) -> _Piece:
             None, Totals(0, 0, 0 if read is None else int(read[0].selection.dropped.sum()), 0, None, False), None
         )
     design, outcome, X = read
-    matrix = template.basis.applied(tiled(X, template.basis, template.layout, template.placement))
+    matrix = tiled(X, template.basis, template.layout, template.placement)
     design = without_incomplete(design, X, matrix.not_finite, reader.request.missing)
     objective = template.structure.objective(template.basis.aliased, template.basis.scale)
     problem = problem_of(objective, design, matrix, template.response.recoded(outcome).y)

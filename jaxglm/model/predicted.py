@@ -47,7 +47,8 @@ def fitted(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) 
 def fitted_at(layout: Layout, z: np.ndarray, placement: Placement, possible: Any = None) -> np.ndarray:
     values_per_row = 4 * (layout.n_intercepts + 1) * layout.predictors_per_row
     values = map_rows(compiled(Layout.fitted, layout), values_per_row, placement, z, possible)
-    values[:, np.isnan(z).all(axis=0)] = np.nan
+    if np.isnan(z[0]).any():
+        values[:, np.isnan(z).all(axis=0)] = np.nan
     return values
 
 
@@ -73,7 +74,8 @@ def _finite_part(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | 
     layout, problem = model.layout, model.problem
     intercepts, slopes = layout.split(problem.untied(model.basis.to_user(problem, estimate.params)))
     eta = times_matrix(slopes.T, X)
-    if len(suspect := np.flatnonzero(~np.isfinite(eta).all(axis=0))):
+    if not np.isfinite(eta).all():
+        suspect = np.flatnonzero(~np.isfinite(eta).all(axis=0))
         refuse_infinite(model.design.columns, take_rows(X, suspect))
         eta[:, suspect] = np.nan
     with np.errstate(over="ignore", invalid="ignore"):

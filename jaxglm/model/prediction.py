@@ -1,7 +1,7 @@
 """Predictions: finding the rows to predict, and labelling the results."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -22,9 +22,13 @@ from jaxglm.model.basis import Basis
 from jaxglm.model.estimate import Estimate
 from jaxglm.model.loaded import Loaded
 from jaxglm.model.model import Model
+from jaxglm.runtime.placement import is_resident
+from jaxglm.runtime.threads import parallel_map, serial_blas
+from jaxglm.runtime.tiles import power_of_two_below
 
 Kind = Literal["response", "probs", "class", "link", "cumulative"]
 Positions = np.ndarray | slice
+_STRETCH_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -70,13 +74,40 @@ class Query:
             )
         return cls(table, pieces, None if offset is None else table.beside("offset", offset))
 
-    def evaluate(self, n_values: int, compute: Callable[[Positions, Any, np.ndarray | None], np.ndarray]) -> np.ndarray:
+    def evaluate(
+        self, basis: Basis, n_values: int, compute: Callable[[Positions, Any, np.ndarray | None], np.ndarray]
+    ) -> np.ndarray:
         """`compute(positions, X, offset)` for each piece, gathered as (n_values, rows)."""
-        values = np.full((n_values, len(self.table.index)), np.nan)
+        n_rows = len(self.table.index)
+        values, is_known = np.empty((n_values, n_rows)), np.zeros(n_rows, bool)
         offsets = None if self.offset is None else self.offset.numbers()
-        for positions, X in self.pieces:
+
+        def fill(piece: tuple[Positions, Any]) -> int:
+            positions, X = piece
             values[:, positions] = compute(positions, X, None if offsets is None else offsets[positions])
+            is_known[positions] = True
+            if basis.relations is None:
+                return 0
+            unidentified = np.arange(n_rows)[positions][basis.breaks_relations(X)]
+            is_known[unidentified] = False
+            return len(unidentified)
+
+        with serial_blas if n_rows * n_values > _STRETCH_VALUES / 4 else nullcontext():
+            n_unidentified = sum(sum(parallel_map(fill, _stretches(*piece, n_values))) for piece in self.pieces)
+        if n_unidentified:
+            warn(f"{n_unidentified} predictions are NaN, as they depend on the aliased coefficients.")
+        if not is_known.all():
+            values[:, ~is_known] = np.nan
         return values
+
+
+def _stretches(positions: Positions, X: Any, n_values: int) -> list[tuple[Positions, Any]]:
+    """Short enough to stay in the cache. Rows on a GPU stay in one piece."""
+    step = power_of_two_below(_STRETCH_VALUES / max(n_values, 4))
+    if len(X) <= step or is_resident(X):
+        return [(positions, X)]
+    spans, X = [slice(start, min(start + step, len(X))) for start in range(0, len(X), step)], np.asarray(X)
+    return [(span if isinstance(positions, slice) else positions[span], X[span]) for span in spans]
 
 
 def refuse_offset(offset: Any) -> None:
@@ -89,9 +120,9 @@ def predict(model: Model, estimate: Estimate, data: Any, kind: Kind, offset: Any
     query = Query.of(model.loaded, data, offset)
 
     def compute(_: Positions, X: Any, offsets: np.ndarray | None) -> np.ndarray:
-        return where_identified(model.basis, X, values_of(model, estimate, kind, X, offsets))
+        return values_of(model, estimate, kind, X, offsets)
 
-    values = query.evaluate(n_values(model.layout, kind), compute)
+    values = query.evaluate(model.basis, n_values(model.layout, kind), compute)
     return labelled(model.layout.family, model.response, kind, values, query.table.index)
 
 
@@ -115,13 +146,6 @@ def is_one_column(family: Family, kind: Kind) -> bool:
 
 def values_of(model: Model, estimate: Estimate, kind: Kind, X: Any, offsets: np.ndarray | None) -> np.ndarray:
     return (predicted.link if kind == "link" else predicted.fitted)(model, estimate, X, offsets)
-
-
-def where_identified(basis: Basis, X: Any, values: np.ndarray) -> np.ndarray:
-    if (unidentified := basis.breaks_relations(X)).any():
-        warn(f"{unidentified.sum()} predictions are NaN, as they depend on the aliased coefficients.")
-        values[:, unidentified] = np.nan
-    return values
 
 
 def labelled(family: Family, response: Response, kind: Kind, values: np.ndarray, index: pd.Index) -> Any:

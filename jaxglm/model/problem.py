@@ -109,7 +109,7 @@ class Problem(HostLikelihood):
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
         kernel = compiled(_block_sum, function, self.layout)
         found = self.matrix.tiling.sum(kernel, self.blocks, *map(self.padded, arguments))
-        return jax.tree.map(lambda part: part[(slice(len(self.free)),) * part.ndim], found)
+        return jax.tree.map(lambda part: part[self._places(part.ndim)], found)
 
     def row_scores(self, params: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Stretches of rows with their weighted scores, as (rows, the layout's parameters)."""
@@ -119,7 +119,7 @@ class Problem(HostLikelihood):
             turn, position, tile = place
             span = slice(tile * tiling.length, min((tile + 1) * tiling.length, tiling.n_rows))
             scores = np.asarray(compiled(_tile_scores, self.layout)(blocks[turn], position, padded), np.float64)
-            return span, scores[: len(self.free), : span.stop - span.start].T
+            return span, scores[self._places(1)][:, : span.stop - span.start].T
 
         places = [(turn, *place) for turn, tiles in enumerate(tiling.blocks) for place in enumerate(tiles)]
         return parallel_map(of_tile, places)
@@ -139,9 +139,16 @@ class Problem(HostLikelihood):
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """With zeros, on each axis, for the parameters of the padding columns."""
-        padded = np.zeros((self.layout.n_params(self.matrix.tiling.width),) * values.ndim, self.dtype)
-        padded[(slice(len(values)),) * values.ndim] = values
+        padded = np.zeros((self.layout.n_params(self.matrix.kernel_width),) * values.ndim, self.dtype)
+        padded[self._places(values.ndim)] = values
         return padded
+
+    def _places(self, n_axes: int) -> Any:
+        """Of the parameters among those that a compiled function sees."""
+        if self.matrix.indicators is None:
+            return (slice(len(self.free)),) * n_axes
+        intercepts, slopes = self.layout.split(np.arange(self.layout.n_params(self.matrix.kernel_width)))
+        return np.ix_(*[self.layout.join(intercepts, slopes[self.matrix.places])] * n_axes)
 
     @property
     def blocks(self) -> list[Rows]:
@@ -150,7 +157,7 @@ class Problem(HostLikelihood):
     def _place(self) -> list[Rows]:
         tiling = self.matrix.tiling
         parts = {
-            "X": self.matrix.blocks,
+            **self.matrix.fields,
             "y": tiling.cut(self.y, self.layout.y_dtype(self.dtype)),
             "weights": tiling.constant(1) if self.weights is None else tiling.cut(self.weights, self.dtype),
             "offset": tiling.constant(0) if self.offset is None else tiling.cut(self.offset, self.dtype),

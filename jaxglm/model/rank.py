@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
-from jaxglm.core.layout import contract
+from jaxglm.core.layout import Rows
+from jaxglm.core.products import grams
 from jaxglm.core.solver import sum_over_tiles
 from jaxglm.runtime.matrix import TiledMatrix
 from jaxglm.runtime.placement import compiled
@@ -35,15 +36,18 @@ def unit_rows(block: np.ndarray) -> np.ndarray:
 
 def unit_row_gram(matrix: TiledMatrix, used: np.ndarray) -> np.ndarray:
     """The cross-products of `unit_rows`, computed on the device."""
-    blocks = list(zip(matrix.blocks, matrix.tiling.cut(used, bool), strict=True))
-    gram = matrix.tiling.sum(compiled(sum_over_tiles, _tile_gram), blocks)
-    return gram[: matrix.n_columns + 1, : matrix.n_columns + 1]
+    parts = {"weights": matrix.tiling.cut(used, bool), **matrix.fields}
+    blocks = [
+        Rows(**dict(zip(parts, block, strict=True)), y=None, offset=None) for block in zip(*parts.values(), strict=True)
+    ]
+    places = np.r_[0, 1 + matrix.places]
+    return matrix.tiling.sum(compiled(sum_over_tiles, _tile_gram), blocks)[places][:, places]
 
 
-def _tile_gram(tile: tuple[jax.Array, jax.Array]) -> jax.Array:
-    X, used = tile
-    design = jnp.pad(X.astype(jnp.float64), [(1, 0), (0, 0)], constant_values=1)
-    return contract("pn,qn->pq", design * (used / (design * design).sum(axis=0))[None], design)
+def _tile_gram(rows: Rows) -> jax.Array:
+    design = jnp.pad(rows.X.astype(jnp.float64), [(1, 0), (0, 0)], constant_values=1)
+    squared_lengths = (design * design).sum(axis=0) + (rows.codes is not None)
+    return grams((rows.weights / squared_lengths)[None], rows._replace(X=design))[0]
 
 
 def smallest_remainder(gram: np.ndarray) -> float:

@@ -212,7 +212,8 @@ def _check_size(layout: Layout, n_columns: int, options: Options, tied: bool) ->
         "this kind of model": tied
         or layout.slopes_per_column != layout.n_intercepts
         or layout.may_cross
-        or bool(options.formulas),
+        or layout.scaled
+        or bool(layout.family.other_predictors),
     }
     for name in (name for name, holds in obstacles.items() if holds and size > MAX_PARAMETERS):
         raise DataError(

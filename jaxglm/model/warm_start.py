@@ -1,7 +1,8 @@
 """A start for a large problem that leaves one exact Hessian to compute.
 
 Fit a subsample, keep its Hessian, and take steps on all rows with scores alone, which cost a
-fraction of a Hessian. Nothing here can change the answer, only the time that it takes.
+fraction of a Hessian. Where there are too many parameters for a subsample, L-BFGS takes those steps.
+Nothing here can change the answer, only the time that it takes.
 """
 
 from dataclasses import replace
@@ -10,12 +11,16 @@ import numpy as np
 
 from jaxglm.core import newton
 from jaxglm.core.screen import largest_variance
+from jaxglm.model.first_order import rough_descent
 from jaxglm.model.problem import Problem
+from jaxglm.model.whitening import is_plain_matrix
 
 _LEAST_ROWS_PER_PARAMETER = 40
 _MOST_SAMPLE_STEPS = 12
 _MOST_SCORE_STEPS = 15
 _NEAR_FIRTH = 1e-2
+_MANY_PARAMETERS = 300
+_MUCH_WORK = 5e9
 
 
 def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
@@ -24,7 +29,7 @@ def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
         problem, tol = replace(problem, firth=None), _NEAR_FIRTH
     sample, rough = _rough_fit(problem)
     if sample is None or rough is None or not np.isfinite(rough.cov).all():
-        return None
+        return (rough_descent(problem, tol), tol) if _hessian_is_dear(problem) else None
     # Where every standard error is tiny, a last step of 1e-4 of one leaves the Hessian as good as exact.
     tol = max(tol, min(1e-4, 1e-6 / np.sqrt(largest_variance(rough.cov))))
     return newton.approach(problem.score, rough.params, rough.cov, tol / 1.5, _MOST_SCORE_STEPS, worst_rate=0.7), tol
@@ -38,11 +43,19 @@ def rough_information(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
     return rough.params, sample.derivatives(rough.params).information
 
 
+def _hessian_is_dear(problem: Problem) -> bool:
+    """Whether it costs dozens of scores, and enough to pay for importing and compiling L-BFGS."""
+    size, family = len(problem.free), problem.layout.family
+    suits = is_plain_matrix(problem) and problem.matrix.indicators is None and not family.has_dispersion
+    return suits and problem.layout.has_limits and size >= _MANY_PARAMETERS and len(problem.y) * size**2 >= _MUCH_WORK
+
+
 def _rough_fit(problem: Problem) -> tuple[Problem | None, newton.Maximum | None]:
     n_rows = len(problem.y)
     size = max(min(n_rows // 32, 2**17), _LEAST_ROWS_PER_PARAMETER * int(problem.free.sum()), 8192)
-    # Least squares takes one step anyway.
-    sample = None if n_rows < 4 * size or problem.layout.family.has_dispersion else _subsample(problem, size)
+    # Least squares takes one step anyway, and the Hessian of a coded factor costs little more than its score.
+    gains = n_rows >= 4 * size and not problem.layout.family.has_dispersion and problem.matrix.indicators is None
+    sample = _subsample(problem, size) if gains else None
     if sample is None:
         return None, None
     # The sample carries the weight of all rows, so its own standard error is this many of theirs.

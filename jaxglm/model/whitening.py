@@ -8,7 +8,6 @@ from scipy import linalg
 from jaxglm.core import derivatives as exact
 from jaxglm.core.layout import Rows
 from jaxglm.core.newton import among
-from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.placement import compiled, precision_scope
 from jaxglm.runtime.threads import parallel_map
@@ -33,8 +32,18 @@ class Whitening(NamedTuple):
         return move * np.repeat(self.left.any(axis=0), len(self.right))
 
 
+def is_plain_matrix(problem: Problem) -> bool:
+    """Whether each column has its own slope in every predictor."""
+    layout = problem.layout
+    return (
+        problem.ties is None
+        and layout.slopes_per_column == layout.n_intercepts
+        and not (layout.may_cross or layout.scaled or layout.family.other_predictors)
+    )
+
+
 def whitening_of(problem: Problem) -> Whitening:
-    if len(problem.free) > MAX_PARAMETERS:
+    if is_plain_matrix(problem):
         return _kronecker(problem)
     information = problem.penalised(problem.start()).information / problem.total_weight
     values, vectors = np.linalg.eigh(among(information, problem.free))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxglm.indicators import CodedMatrix, Indicators
 from jaxglm.runtime.placement import is_resident, precision_scope
 from jaxglm.runtime.threads import parallel_map
 from jaxglm.runtime.tiles import Tiling, bucket, write_tiles
@@ -25,13 +26,18 @@ class TiledMatrix:
     blocks: list[jax.Array]
     longest_row: float  # the largest Euclidean length
     not_finite: np.ndarray  # the rows that were not finite, and are held as zeros
+    indicators: Indicators | None = None  # columns that are not in the tiles, though they count in `n_columns`
 
     @classmethod
     def load(cls, X: Any, tiling: Tiling, shift: np.ndarray, scale: np.ndarray) -> "TiledMatrix":
         """Copy (X - shift) / scale, in one pass that also finds the rows that are not finite."""
+        if isinstance(X, CodedMatrix):
+            return cls.load(X.others, tiling, X.indicators.others(shift), X.indicators.others(scale))._with(
+                X.indicators
+            )
         placement, shape = tiling.placement, (tiling.tiles_per_block, tiling.width, tiling.length)
         if placement.on_cpu and not is_resident(X):
-            return cls._load_from_host(np.asarray(X).__getitem__, tiling, shift, scale)
+            return cls.load_from_host(np.asarray(X).__getitem__, tiling, shift, scale)
 
         def fill(turn: int) -> tuple[Any, Any, Any]:
             span = tiling.spans[turn]
@@ -47,7 +53,7 @@ class TiledMatrix:
         return cls._assemble(fill, tiling, len(shift))
 
     @classmethod
-    def _load_from_host(
+    def load_from_host(
         cls, read: Callable[[slice], np.ndarray], tiling: Tiling, shift: np.ndarray, scale: np.ndarray
     ) -> "TiledMatrix":
         memory = tiling.allocate((tiling.width,), tiling.placement.dtype)
@@ -65,17 +71,47 @@ class TiledMatrix:
             not_finite = np.empty(0, int) if finite.all() else np.flatnonzero(~np.asarray(finite))
             return tiling.placement.put(block, turn), float(longest), tiling.spans[turn].start + not_finite
 
-        blocks, longest, not_finite = zip(*parallel_map(load_block, range(len(tiling.blocks))), strict=True)
+        blocks, longest, not_finite = zip(*tiling.map(load_block), strict=True)
         return cls(tiling, n_columns, list(blocks), max(longest) ** 0.5, np.concatenate(not_finite))
 
     def __reduce__(self) -> Any:
         """As NumPy values, since a process without x64 would unpickle a JAX array as float32."""
-        return _restored, (self.take(np.arange(self.tiling.n_rows)), self.tiling, self.not_finite)
+        return _restored, (
+            self._take_tiled(np.arange(self.tiling.n_rows)),
+            self.tiling,
+            self.not_finite,
+            self.indicators,
+        )
 
     @property
     def radius(self) -> float:
         """The greatest length of a row, with a 1 before it."""
         return float(np.hypot(1, self.longest_row))
+
+    @property
+    def kernel_width(self) -> int:
+        """The number of columns that a compiled function sees: those of the tiles, and then any indicators."""
+        return self.tiling.width + (0 if self.indicators is None else bucket(self.indicators.width + 1, 32))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Of the columns among those."""
+        tiled, indicators = np.arange(self._n_tiled), self.indicators
+        return (
+            tiled if indicators is None else indicators.spliced(tiled, self.tiling.width + np.arange(indicators.width))
+        )
+
+    @cached_property
+    def fields(self) -> dict[str, list[Any]]:
+        """The blocks of X, and of any codes with a stand-in for the number of their indicators."""
+        if self.indicators is None:
+            return {"X": self.blocks}
+        stand_in = np.zeros((self.tiling.tiles_per_block, self.kernel_width - self.tiling.width), bool)
+        return {
+            "X": self.blocks,
+            "codes": self.tiling.cut(self.indicators.codes, np.int32),
+            "indicators": [stand_in] * len(self.blocks),
+        }
 
     def stretches(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each block's rows, and its values on the host as (columns, rows)."""
@@ -83,15 +119,18 @@ class TiledMatrix:
 
     def stretch(self, span: slice) -> np.ndarray:
         turn = self.tiling.spans.index(span)
-        tiles = np.asarray(self.blocks[turn])[: len(self.tiling.blocks[turn]), : self.n_columns]
-        return np.concatenate(tiles, axis=1)[:, : span.stop - span.start]
+        tiles = np.asarray(self.blocks[turn])[: len(self.tiling.blocks[turn]), : self._n_tiled]
+        return self._in_full(np.concatenate(tiles, axis=1)[:, : span.stop - span.start], span)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The given rows, in ascending order, as (columns, rows) on the host."""
+        return self._in_full(self._take_tiled(rows), rows)
+
+    def _take_tiled(self, rows: np.ndarray) -> np.ndarray:
         tiling = self.tiling
         bounds = np.searchsorted(rows, [span.start for span in tiling.spans] + [tiling.n_rows])
-        taken = np.empty((self.n_columns, len(rows)))
-        columns = np.arange(self.n_columns)[:, None] * tiling.length
+        taken = np.empty((self._n_tiled, len(rows)))
+        columns = np.arange(self._n_tiled)[:, None] * tiling.length
 
         def take_from(turn: int) -> None:
             part = slice(bounds[turn], bounds[turn + 1])
@@ -104,27 +143,32 @@ class TiledMatrix:
     def select(self, rows: np.ndarray) -> "TiledMatrix":
         """The given rows, in tiles of the same shape."""
         tiling = replace(self.tiling, n_rows=len(rows))
-        return self.load(self.take(rows).T, tiling, np.zeros(self.n_columns), np.ones(self.n_columns))
+        return _restored(self._take_tiled(rows), tiling, np.empty(0, int), self.indicators and self.indicators.at(rows))
 
-    def transformed(self, shift: np.ndarray, mixing: np.ndarray) -> "TiledMatrix":
-        """(rows - shift) @ mixing."""
+    @property
+    def _n_tiled(self) -> int:
+        return self.n_columns - (0 if self.indicators is None else self.indicators.width)
 
-        def read(span: slice) -> np.ndarray:
-            return (mixing.T @ (self.stretch(span) - shift[:, None])).T
+    def _in_full(self, tiled: np.ndarray, rows: Any) -> np.ndarray:
+        return tiled if self.indicators is None else self.indicators.at(rows).among(tiled)
 
-        mixed = self._load_from_host(read, self.tiling, np.zeros(self.n_columns), np.ones(self.n_columns))
-        return replace(mixed, not_finite=self.not_finite)
+    def _with(self, indicators: Indicators) -> "TiledMatrix":
+        n_columns, longest_row = self.n_columns + indicators.width, float(np.hypot(self.longest_row, 1))
+        return replace(self, n_columns=n_columns, longest_row=longest_row, indicators=indicators)
 
 
-def _restored(values: np.ndarray, tiling: Tiling, not_finite: np.ndarray) -> TiledMatrix:
-    return replace(
+def _restored(values: np.ndarray, tiling: Tiling, not_finite: np.ndarray, indicators: Indicators | None) -> TiledMatrix:
+    matrix = replace(
         TiledMatrix.load(values.T, tiling, np.zeros(len(values)), np.ones(len(values))), not_finite=not_finite
     )
+    return matrix if indicators is None else matrix._with(indicators)
 
 
-def take_rows(X: Any, rows: np.ndarray) -> np.ndarray:
+def take_rows(X: Any, rows: np.ndarray | slice) -> np.ndarray:
     """`X[rows]` on the host. Only those rows move when `X` is on an accelerator."""
-    return _take_resident(X, rows, axis=0) if is_resident(X) else np.asarray(X)[rows]
+    if is_resident(X):
+        return _take_resident(X, np.arange(len(X))[rows] if isinstance(rows, slice) else rows, axis=0)
+    return X[rows] if isinstance(X, CodedMatrix) else np.asarray(X)[rows]
 
 
 def _take_flat(array: jax.Array, positions: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ class _SerialBlas(ContextDecorator):
 serial_blas = _SerialBlas()
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], serial: bool = False) -> Iterator[Result]:
     """Yield the results in order, so that sums do not depend on the number of threads.
 
     Few calls are queued at a time, which bounds memory and lets Ctrl-C stop the work.
@@ -62,7 +62,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
             return function(item)
 
     # A worker that waited for other workers could deadlock the pool.
-    if len(items) == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
+    if serial or len(items) == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
         yield from map(scoped, items)
         return
     queued: deque[Future[Result]] = deque()

@@ -6,9 +6,9 @@ the call, so the spare ones in a block are never read.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ _TILE = 1024
 _SMALL_TABLE = 4 * _TILE
 _MOST_TILES = 32
 _BLOCK_VALUES = 2**22
+_LIGHT_VALUES = 2**19
 _LONGEST_GPU_TILE = 2**20
 _LEAST_GPU_SHARE = 2**18
 
@@ -72,6 +73,7 @@ class Tiling:
     width: int
     length: int
     placement: Placement
+    is_light: bool = False  # a pass takes less time than handing its blocks to other threads
 
     @classmethod
     def plan(
@@ -87,13 +89,15 @@ class Tiling:
         width = bucket(n_columns, 8 if small else 4)
         length = tile_length(n_rows, width, values_per_row(width), placement, values_per_tile)
         tiles = min(power_of_two_below(_BLOCK_VALUES / length / values_per_row(width)), _MOST_TILES)
-        return cls(n_rows, tiles if placement.on_cpu and not small else 1, width, length, placement)
+        is_light = n_rows * values_per_row(width) <= _LIGHT_VALUES and len(placement.devices) == 1
+        return cls(n_rows, tiles if placement.on_cpu and not small else 1, width, length, placement, is_light)
 
     @cached_property
     def blocks(self) -> list[range]:
         """The tiles in use in each block. The cores get equal shares."""
         n_tiles = -(-self.n_rows // self.length)
-        n_blocks = min(-(-n_tiles // (self.tiles_per_block * cpu_count())) * cpu_count(), n_tiles)
+        n_threads = 1 if self.is_light else cpu_count()
+        n_blocks = min(-(-n_tiles // (self.tiles_per_block * n_threads)) * n_threads, n_tiles)
         return [range(n_tiles * turn // n_blocks, n_tiles * (turn + 1) // n_blocks) for turn in range(n_blocks)]
 
     @cached_property
@@ -119,17 +123,16 @@ class Tiling:
 
     def constant(self, value: float) -> list[jax.Array]:
         """Like `cut` of one number. All but the last block share their memory."""
-
-        def filled(n_rows: int, turn: int) -> jax.Array:
-            block = aligned_empty((self.tiles_per_block, self.length), self.placement.dtype)
-            write_tiles(block, np.broadcast_to(value, n_rows))
-            return self.placement.put(block, turn)
-
-        last = len(self.blocks) - 1
-        whole = [
-            filled(self.tiles_per_block * self.length, turn) for turn in range(min(len(self.placement.devices), last))
+        shape, placement = (self.tiles_per_block, self.length), self.placement
+        sizes = [math.prod(shape)] * (len(self.blocks) - 1) + [self.n_rows - self.spans[-1].start]
+        return [
+            _filled(value, size * bool(value), shape, placement.dtype, placement.device(turn))
+            for turn, size in enumerate(sizes)
         ]
-        return [*(whole[turn % len(whole)] for turn in range(last)), filled(self.n_rows - self.spans[-1].start, last)]
+
+    def map(self, function: Callable[[int], Any]) -> Iterator[Any]:
+        """`function` of the number of each block."""
+        return parallel_map(function, range(len(self.blocks)), serial=self.is_light)
 
     def sum(self, kernel: Callable[..., Any], blocks: Sequence[Any], *arguments: Any) -> Any:
         """The float64 sum of `kernel(block, tiles in use, *arguments)`, an array or a record of arrays."""
@@ -138,7 +141,7 @@ class Tiling:
             leaves, structure = jax.tree.flatten(kernel(blocks[turn], len(self.blocks[turn]), *arguments))
             return [np.asarray(leaf) for leaf in leaves], structure
 
-        results = parallel_map(on_host, range(len(blocks)))
+        results = self.map(on_host)
         first, structure = next(results)
         totals = [leaf.astype(np.float64) for leaf in first]
         for leaves, _ in results:
@@ -147,11 +150,19 @@ class Tiling:
         return jax.tree.unflatten(structure, totals)
 
 
+@lru_cache(16)
+def _filled(value: float, n_rows: int, shape: tuple[int, int], dtype: Any, device: Any) -> jax.Array:
+    block = aligned_empty(shape, dtype)
+    block.reshape(-1)[:n_rows], block.reshape(-1)[n_rows:] = value, 0
+    return Placement(dtype, (device,)).put(block)
+
+
 def map_rows(kernel: Callable[..., Any], values_per_row: int, placement: Placement, *per_row: Any) -> np.ndarray:
     """`kernel` over stretches of host arrays whose last axis is the rows, joined again on the host."""
     n_rows = per_row[0].shape[-1]
     length = tile_length(n_rows, 1, values_per_row, placement)
-    length *= 8 if placement.on_cpu and n_rows > 16 * length else 1
+    if placement.on_cpu and n_rows > 16 * length:
+        length *= max(8, power_of_two_below(2**20 / (length * values_per_row)))
 
     def padded(values: np.ndarray) -> np.ndarray:
         tile = aligned_empty((1, *values.shape[:-1], length), values.dtype)
@@ -160,6 +171,7 @@ def map_rows(kernel: Callable[..., Any], values_per_row: int, placement: Placeme
 
     def run(start: int) -> np.ndarray:
         tile = jax.tree.map(lambda values: padded(values[..., start : start + length]), per_row)
-        return np.asarray(kernel(*placement.put(tile, start // length)))[..., : n_rows - start]
+        with jax.default_device(placement.device(start // length)):  # quicker than putting the arrays there first
+            return np.asarray(kernel(*tile))[..., : n_rows - start]
 
     return np.concatenate(list(parallel_map(run, range(0, n_rows, length))), axis=-1)
