@@ -41,13 +41,17 @@ def ours(table: Any) -> np.ndarray:
     return jg.fit("y ~ .", table, "bernoulli").coef.to_numpy()
 
 
-def dask_glm(table: Any) -> np.ndarray:
-    """Its quickest solver here is Newton's, on arrays that it holds in memory."""
-    import dask
+def dask_glm(table: Any, in_memory: bool = False) -> np.ndarray:
+    """By Newton's method. Both arrays come from one, so that a pass reads each file once."""
     from dask_glm.algorithms import newton
 
-    X, y = dask.persist(table.assign(one=1.0)[["one", *COLUMNS]].to_dask_array(), table.y.astype(float).to_dask_array())
-    return newton(X.compute_chunk_sizes(), y.compute_chunk_sizes(), tol=1e-5)
+    both = table.assign(one=1.0)[["y", "one", *COLUMNS]].to_dask_array(lengths=[PARTITION_ROWS] * table.npartitions)
+    both = both.persist() if in_memory else both
+    return newton(both[:, 1:], both[:, 0], tol=1e-5)
+
+
+def dask_glm_in_memory(table: Any) -> np.ndarray:
+    return dask_glm(table, in_memory=True)
 
 
 def measure(fit: Callable[[Any], np.ndarray], paths: list[Path], n_workers: int, repeats: int) -> dict[str, Any]:
@@ -84,25 +88,24 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = write(Path(folder), 50_000_000)
         runs = [
-            (ours, paths, 0, 1),
-            *((fit, paths[:20], n, 2) for n in (0, 2) for fit in (ours, dask_glm)),
+            *((fit, paths, 0, 1) for fit in (ours, dask_glm)),
+            *((fit, paths[:20], n_workers, 2) for n_workers in (0, 2) for fit in (ours, dask_glm_in_memory)),
             (ours, paths[:20], 1, 2),
         ]
-        answers = []
+        answers = {}
         for fit, files, n_workers, repeats in runs:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 found = process.submit(measure, fit, files, n_workers, repeats).result()
-            answers.append(found["coef"])
+            np.testing.assert_allclose(found["coef"], answers.setdefault(len(files), found["coef"]), atol=1e-6)
             cells = [
                 f"{len(files) * PARTITION_ROWS / 1e6:.0f}M",
                 f"{n_workers} worker{'s' * (n_workers > 1)}" if n_workers else "default",
-                "**jaxglm**" if fit is ours else "dask-glm",
+                "**jaxglm**" if fit is ours else "dask-glm" + ", held in memory" * (fit is dask_glm_in_memory),
                 *(f"{seconds:.1f} s" for seconds in (found["times"][-1], found["times"][0])),
                 str(found["passes"]) if fit is ours and not n_workers else "",
                 "" if n_workers else f"{found['peak']:.2f} GB",
             ]
             print("|", " | ".join(cells), "|", flush=True)
-    np.testing.assert_allclose(answers[2:], np.broadcast_to(answers[1], np.shape(answers[2:])), atol=1e-6)
 
 
 if __name__ == "__main__":

@@ -245,3 +245,12 @@ def test_long_tables_are_predicted_in_stretches():
         probs = fit.predict(pd.concat([data] * 1000))
     with quiet():
         np.testing.assert_allclose(probs, np.tile(fit.predict(data), (1000, 1)))
+
+
+@pytest.mark.parametrize("n", [400, 20_000])
+def test_ten_models_of_one_family_compile_at_most_three_programs(n, compilations):
+    data = rich_table(jg.Cumulative(), n).assign(y=lambda d: d.y + (d.c % 3 == 0) + (d.c % 5 == 0))
+    rights = ["1", "x", "x + z", "x + z + g", "x * g", "x * g + z", "(x + z) * g", "bs(x, 4)", "(x + z + g + o)**2"]
+    for right in [*rights, "x + C(w) + g + o + s + z"]:
+        jg.fit(f"y ~ {right}", data, "cumulative").summary()
+    assert 0 < len(compilations) <= 3

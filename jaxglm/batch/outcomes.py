@@ -1,7 +1,7 @@
 """`fit_outcomes`: many responses on one design."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -68,6 +68,7 @@ class _Outcomes:
     loaded: Loaded
     outcomes: list[Outcome]
     chosen: Options
+    _memo: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def options(self) -> Options:
@@ -95,7 +96,7 @@ class _Outcomes:
         # Declared levels fix the reference, so that a column of the result means the same for every outcome.
         if reference is None and self.chosen.needs.slopes_per_level and (levels is not None or outcome.declared):
             reference = next(iter(outcome.labels if levels is None else levels), None)
-        return outcome.settle(present, self.chosen.needs, levels, reference)
+        return outcome.settle(present, self.chosen.needs, levels, reference, self._memo)
 
     @cached_property
     def responses(self) -> dict[int, Response]:

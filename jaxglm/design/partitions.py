@@ -24,7 +24,7 @@ from jaxglm.design.scope import gather
 from jaxglm.design.table import Table
 from jaxglm.errors import DataError, Error
 
-_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS = 2**15
 
 
 def is_partitioned(data: Any) -> bool:
@@ -115,7 +115,8 @@ class Reader:
                 raise _needs_all_rows(factor, "may depend on other rows")
         others = [table.column(name).name for name in (*by, *(name for (name,) in named.values())) if name is not None]
         used = {*columns, *others, *(name for part in parts for name in part.mentioned)}
-        return cls(formula, captured, request, tuple(by)), data[[name for name in table.names if name in used]]
+        kept = [name for name in table.names if name in used]
+        return cls(formula, captured, request, tuple(by)), data if len(kept) == len(table.names) else data[kept]
 
     def rows(self, partition: pd.DataFrame) -> FormulaRows | None:
         """None if it has none to use."""

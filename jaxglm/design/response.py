@@ -127,13 +127,39 @@ class Outcome:
             return self.labels
         return [self.labels[code] for code in np.flatnonzero(np.bincount(self.codes[self.codes >= 0]))]
 
-    def settle(self, used: np.ndarray, needs: Needs, levels: Any = None, reference: Any = None) -> Response:
-        """Order the levels that have `used` rows."""
+    def settle(
+        self,
+        used: np.ndarray,
+        needs: Needs,
+        levels: Any = None,
+        reference: Any = None,
+        memo: dict[Any, Any] | None = None,
+    ) -> Response:
+        """Order the levels that have `used` rows. Outcomes with the same `needs` and `levels` may share a `memo`."""
         everything = used.all()
         if self.numbers is not None:
             self._check_numbers(self.numbers if everything else self.numbers[used], needs)
             return Response(self.name, [], 0, self.numbers if everything else np.where(used, self.numbers, 0), [])
-        seen = np.bincount(self.codes if everything else self.codes[used], minlength=len(self.labels)) > 0
+        seen = _seen(self.codes if everything else self.codes[used], len(self.labels))
+        memo, key = (
+            {} if memo is None else memo,
+            repr((self.labels, seen.tobytes(), self.ordered, self.declared, reference)),
+        )
+        if key not in memo:
+            memo[key] = self._settled_labels(seen, needs, levels, reference)
+        response, is_same = memo[key]
+        y = self.codes.astype(np.int32) if is_same else response.y[self.codes]
+        return Response(
+            self.name,
+            response.levels,
+            response.reference,
+            y if everything else np.where(used, y, 0),
+            response.left_out,
+            response.first,
+        )
+
+    def _settled_labels(self, seen: np.ndarray, needs: Needs, levels: Any, reference: Any) -> tuple[Response, bool]:
+        """With a row for each label, and whether their codes stay as they are."""
         candidates = self._candidates(seen, needs, levels)
         positions = positions_among(self.labels, candidates)
         if (positions[seen] < 0).any():
@@ -146,8 +172,9 @@ class Outcome:
         first = self._reference(found, needs, reference)
         rank = np.searchsorted(kept, positions)
         code = np.where(rank == first, 0, rank + (rank < first)).astype(np.int32)
-        y = self.codes.astype(np.int32) if (code == np.arange(len(code))).all() else code[self.codes]
-        return Response(self.name, found, first, y if everything else np.where(used, y, 0), left_out, int(kept[0]))
+        return Response(self.name, found, first, code, left_out, int(kept[0])), bool(
+            (code == np.arange(len(code))).all()
+        )
 
     def _check_numbers(self, numbers: np.ndarray, needs: Needs) -> None:
         constant = (numbers == numbers[:1]).all()
@@ -206,3 +233,9 @@ class Outcome:
                 f"reference={reference!r} is not a level of {self.name!r} with rows. {nearest(reference, found)}"
             )
         return position
+
+
+def _seen(codes: np.ndarray, n_labels: int) -> np.ndarray:
+    """The first rows usually show every label, which saves counting them all."""
+    seen = np.bincount(codes[:256], minlength=n_labels) > 0
+    return seen if seen.all() else np.bincount(codes, minlength=n_labels) > 0

@@ -1,6 +1,6 @@
 """One model on a Dask DataFrame. Each partition is a `Problem`, and only its sums come back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, get_args
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxglm.core import derivatives as exact
 from jaxglm.core.likelihood import Objective, Quantity
 from jaxglm.core.penalties import Shrinkage
 from jaxglm.design import partitions
@@ -25,6 +26,7 @@ from jaxglm.model.model import Model, Totals, problem_of, warn_of_response
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
 from jaxglm.model.result import Fit
+from jaxglm.model.warm_start import loosest_tolerance
 from jaxglm.runtime.threads import serial_blas
 
 # Each step is a pass over the table. A fit that needs more than this is almost surely separated.
@@ -37,7 +39,7 @@ def fit_partitioned(formula: str, data: Any, scope: Mapping[str, Any], options: 
     if options.solver not in (None, "newton"):
         raise DataError("A Dask DataFrame needs solver='newton', which takes the fewest passes over it.")
     reader, data = Reader.of(formula, data, scope, options.request)
-    parts = data.to_delayed()
+    parts = partitions.kept_on_workers(data.to_delayed())
     sample, stands_for = learn(reader, parts, options)
     if len(sample.problem.free) > MAX_PARAMETERS:
         raise DataError(
@@ -45,12 +47,15 @@ def fit_partitioned(formula: str, data: Any, scope: Mapping[str, Any], options: 
         )
     template = Model.without_rows(sample.design, sample.basis, sample.response, sample.options, sample.totals)
     pieces = partitions.kept_on_workers(partitions.lazily(partial(_piece, reader, template), parts))
-    problem, totals = Partitioned.of(template, pieces)
-
+    del parts  # so that a cluster lets each go once it has made its piece
     start = sample.starting_point(options)
     start = _rough_start(sample, stands_for) if start is None else start
+    problem, totals = Partitioned.of(template, pieces, start)
     tol, max_iter = options.tol or float(problem.default_tolerance()), options.max_iter or _MOST_STEPS
     with np.errstate(all="ignore"):
+        first = problem.maximise(start, tol, 1)
+        if not (options.tol or problem.is_penalised) and np.isfinite(first.cov).all():
+            tol = loosest_tolerance(tol, first.cov)
         found = problem.maximise(start, tol, max_iter)
         if not np.isfinite(found.loglik):
             found = problem.maximise(problem.start(), tol, max_iter)
@@ -137,16 +142,19 @@ class _Facts(NamedTuple):
     sums: Any = 0  # of each `Quantity`
     radius: float = 1
     clusters: Any = ()
+    at_start: Any = None  # the derivatives, which so cost no pass of their own
 
 
-def _facts(piece: _Piece) -> _Facts:
+def _facts(start: np.ndarray, piece: _Piece) -> _Facts:
     if (problem := piece.problem) is None:
         return _Facts(piece.totals)
     sums = problem.total_weight * np.array(
         [problem.mean(name) if problem.layout.family.numeric or name == "offset" else 0 for name in get_args(Quantity)]
     )
     present = () if piece.clusters is None else piece.clusters[np.unique(np.asarray(problem.clusters))]
-    return _Facts(piece.totals, problem.counts, sums, problem.radius, present)
+    return _Facts(
+        piece.totals, problem.counts, sums, problem.radius, present, problem.sum_over_rows(exact.derivatives, start)
+    )
 
 
 def _ask(method: str, arguments: tuple[Any, ...], piece: _Piece) -> Any:
@@ -167,8 +175,11 @@ class Partitioned(HostLikelihood):
     template: Model
 
     @classmethod
-    def of(cls, template: Model, pieces: list[Any]) -> tuple[Any, Totals]:
-        totals, counts, sums, radii, clusters = zip(*partitions.each(_facts, pieces), strict=True)
+    def of(cls, template: Model, pieces: list[Any], start: np.ndarray) -> tuple[Any, Totals]:
+        start = template.problem.untied(start)
+        totals, counts, sums, radii, clusters, at_start = zip(
+            *partitions.each(partial(_facts, start), pieces), strict=True
+        )
         nobs, weight, n_dropped, n_rows, *_ = zip(*totals, strict=True)
         own = template.totals
         whole = Totals(
@@ -180,7 +191,7 @@ class Partitioned(HostLikelihood):
             own.has_sampling,
         )
         objective: Objective = template.structure.objective(template.basis.aliased, template.basis.scale)
-        facts = _Facts(whole, sum(counts), sum(sums), max(radii))
+        facts = _Facts(whole, sum(counts), sum(sums), max(radii), at_start=(start, _added(at_start)))
         return cls(**vars(objective), pieces=pieces, facts=facts, template=template), whole
 
     @property
@@ -203,6 +214,9 @@ class Partitioned(HostLikelihood):
         return self.facts.sums[get_args(Quantity).index(quantity)] / self.total_weight
 
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        start, at_start = self.facts.at_start
+        if function is exact.derivatives and np.array_equal(arguments[0], start):
+            return at_start
         return self._sum("sum_over_rows", function, *arguments)
 
     def count_moving(self, before: np.ndarray, after: np.ndarray) -> int:
@@ -213,4 +227,8 @@ class Partitioned(HostLikelihood):
         return scores.groupby(level=0).sum().to_numpy(), np.intp(self.facts.totals.n_clusters or 0)
 
     def _sum(self, method: str, *arguments: Any) -> Any:
-        return jax.tree.map(lambda *parts: sum(parts), *partitions.each(partial(_ask, method, arguments), self.pieces))
+        return _added(partitions.each(partial(_ask, method, arguments), self.pieces))
+
+
+def _added(records: Iterable[Any]) -> Any:
+    return jax.tree.map(lambda *parts: sum(parts), *(record for record in records if record is not None))

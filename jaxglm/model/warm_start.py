@@ -30,9 +30,13 @@ def warm_start(problem: Problem, tol: float) -> tuple[np.ndarray, float] | None:
     sample, rough = _rough_fit(problem)
     if sample is None or rough is None or not np.isfinite(rough.cov).all():
         return (rough_descent(problem, tol), tol) if _hessian_is_dear(problem) else None
-    # Where every standard error is tiny, a last step of 1e-4 of one leaves the Hessian as good as exact.
-    tol = max(tol, min(1e-4, 1e-6 / np.sqrt(largest_variance(rough.cov))))
+    tol = loosest_tolerance(tol, rough.cov)
     return newton.approach(problem.score, rough.params, rough.cov, tol / 1.5, _MOST_SCORE_STEPS, worst_rate=0.7), tol
+
+
+def loosest_tolerance(tol: float, cov: np.ndarray) -> float:
+    """Where every standard error is tiny, a last step of 1e-3 of one leaves the Hessian as good as exact."""
+    return max(tol, min(1e-3, 1e-6 / np.sqrt(largest_variance(cov))))
 
 
 def rough_information(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
