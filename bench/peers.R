@@ -126,11 +126,11 @@ kilobytes <- function(field) {
 }
 seconds <- function(work) system.time(work, gcFirst = FALSE)[["elapsed"]]
 
-first <- seconds({ member(1); if (members > 1) call() })
+first <- seconds({ if (members > 1) member(1); found <- call() })
 invisible(gc())
 if (file.exists("/proc/self/clear_refs")) cat("5", file = "/proc/self/clear_refs")
 before <- kilobytes("VmRSS")
-times <- replicate(if (first > 10) 1 else 3, seconds(found <<- call()))
+times <- if (first > 20) first else replicate(if (first > 4) 1 else 3, seconds(found <<- call()))
 stack <- function(part) if (!is.null(found[[1]][[part]])) unname(do.call(rbind, lapply(found, `[[`, part)))
 report <- list(
   first = first, seconds = median(times), extra_bytes = if (members == 1) 1024 * (kilobytes("VmHWM") - before),

@@ -223,6 +223,11 @@ def test_step_keeps_one_set_of_rows_and_forgets_what_it_drops():
     np.testing.assert_allclose(arrays.predict(X), jg.fit("y ~ x", data, "cumulative").predict(), atol=1e-8)
 
 
+def test_a_dot_in_the_scope_leaves_out_the_weights():
+    data = rich_table(jg.Cumulative()).assign(w=lambda d: 1 + d.y)[["y", "x", "w"]]
+    assert jg.step(jg.fit("y ~ 1", data, "cumulative", weights="w"), "forward", "~ .").terms == ["x"]
+
+
 def test_the_parallel_tests_on_the_mental_impairment_data():
     fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
     assert jg.parallel_test(fit).loc["omnibus", "statistic"] == pytest.approx(2.349, abs=5e-4)

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import jaxglm as jg
+from jaxglm.model import working_set
 from tests.support import MIXED, gradient, over, probs_by_name, rich_table, table, textbook_probs
 
 
@@ -116,3 +117,21 @@ def test_folds_split_the_units_of_a_table_of_counts():
     fit = jg.fit("ideology ~ party", jg.datasets.ideology(), "cumulative", weights="count", penalty=jg.ElasticNet(1))
     least = jg.penalty_path(fit).cv.deviance.min()
     assert 0 < least - jg.penalty_path(fit, folds=None).fit(1e-6).deviance / fit.nobs < 0.03
+
+
+@pytest.mark.parametrize("ratio", [0, 0.5])
+def test_the_elastic_net_takes_columns_of_any_size(ratio):
+    data = table(jg.Bernoulli())
+    fit = jg.fit("y ~ I(x * 1e9) + I(z * 1e-9)", data, "bernoulli", penalty=jg.ElasticNet(0.01, ratio))
+    np.testing.assert_allclose(fit.coef[:2] * [1, 1e9], jg.fit("y ~ x", data, "bernoulli").coef, 1e-6)
+
+
+def test_a_working_set_of_columns_gives_the_same_path(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 140))
+    y = np.digitize(X[:, :4].sum(axis=1) + rng.logistic(size=120), [-1, 1])
+    fit = jg.fit_arrays(X, y, "cumulative", nonparallel=["x1"], penalty=jg.ElasticNet(0.03, 0.9))
+    got = jg.penalty_path(fit, [0.2, 0.06, 0.03, 0.01], None).coef
+    monkeypatch.setattr(working_set, "_MANY_COLUMNS", 1000)
+    np.testing.assert_allclose(got, jg.penalty_path(fit, got.index, None).coef, atol=1e-5)
+    np.testing.assert_allclose(got.loc[0.03], fit.coef, atol=1e-5)

@@ -195,3 +195,10 @@ def test_many_levels(options):
 def test_what_has_no_meaning_is_refused_by_name(family, options, message):
     with pytest.raises(jg.DataError, match=message):
         jg.fit(FORMULA, rich_table(jg.Cumulative()), family, **options)
+
+
+def test_a_scale_column_far_from_zero_only_stretches_the_coefficients():
+    data = rich_table(jg.Cumulative())
+    want, got = (jg.fit("y ~ x", data.assign(c=data.c + shift), "cumulative", scale="~ c") for shift in (0, 2000))
+    np.testing.assert_allclose(got.tidy().loc["scale: c"], want.tidy().loc["scale: c"], 1e-5)
+    np.testing.assert_allclose(got.predict(), want.predict(), atol=1e-8)

@@ -53,6 +53,12 @@ MODELS = {
         [glum("normal", 0.01), sklearn_other("ElasticNet", alpha=0.01, precompute=True, tol=1e-6)],
         2,
     ),
+    "lasso-broad": Row(
+        "Lasso, Gaussian 200 x 3,000",
+        partial(data.half_noise, 200, 3000, "real"),
+        ("model", "gaussian", {"penalty": ["ElasticNet", 0.2, 1]}, False),
+        [sklearn_other("Lasso", alpha=0.2, tol=1e-6)],
+    ),
     "path": Row(
         "Lasso path with 5 folds, Gaussian 200k x 100",
         partial(data.half_noise, 200_000, 100, "real"),

@@ -10,7 +10,12 @@ _NEWTON = sklearn("newton-cholesky", 1e-6)
 
 def _binary(title: str, n_rows: int, n_columns: int, change: str = "") -> Row:
     make = partial(data.changed, change, n_rows, n_columns)
-    return Row(f"Bernoulli, {title}", make, ("fit_arrays", "bernoulli"), [_NEWTON, sklearn("lbfgs", 1e-6)])
+    return Row(
+        f"Bernoulli, {title}",
+        make,
+        ("fit_arrays", "bernoulli"),
+        [_NEWTON, sklearn("lbfgs", 1e-6)][: 1 if change else 2],
+    )
 
 
 def _levels(

@@ -70,10 +70,10 @@ def _made_positive(information: Any) -> Any:
     """With as little damping as makes it positive definite. Cauchit and scale likelihoods can need a lot."""
     xp = namespace(information)
     curvature, everything = xp.abs(xp.diagonal(information)), xp.ones(len(information), bool)
-    ridge = xp.diag(curvature + 1e-6 * curvature.max())
+    ridge = xp.diag(xp.where(curvature > 0, curvature, 1))
 
     def failed(size: Any) -> Any:
-        return ~xp.isfinite(solve_among(information + size * ridge, curvature, everything)).all() & (size < 1e6)
+        return ~xp.isfinite(solve_among(information + size * ridge, curvature, everything)).all() & (size < 1e12)
 
     least = xp.asarray(max(_DAMPING, 100 * float(xp.finfo(information.dtype).eps)), information.dtype)
     return information + while_loop(xp, failed, lambda size: 10 * size, least) * ridge

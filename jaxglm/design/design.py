@@ -42,6 +42,7 @@ class Design:
     offset: Column | None  # for the table's rows
     offset_name: str | None = None
     ordinal: bool = False
+    set_aside: frozenset[str] = frozenset()  # the columns that options name, which a dot leaves out
     formula: str | None = None
     parsed: Mapping[str, ParsedFormula] = field(default_factory=dict)  # each formula
     encoders: tuple[Encoder, ...] = ()  # one for each formula

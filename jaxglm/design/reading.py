@@ -39,6 +39,11 @@ class Request:
     may_be_empty: bool = False  # these are a part of the rows, so it is no error if none is usable
     may_code: bool = False  # the matrix may be a `CodedMatrix`
 
+    @property
+    def named_columns(self) -> frozenset[str]:
+        options = (self.weights, self.sampling_weights, self.offset, self.cluster)
+        return frozenset(option for option in options if isinstance(option, str))
+
 
 def from_formula(
     formula: str, table: Table, scope: Mapping[str, Any], request: Request, by: Sequence[Column] = ()
@@ -172,8 +177,7 @@ def _is_table_of_counts(y: Any) -> bool:
 def parsed_parts(
     formula: str, names: list[Any], request: Request, other_uses: Sequence[Any]
 ) -> dict[str, ParsedFormula]:
-    named = (request.weights, request.sampling_weights, request.offset, request.cluster)
-    set_aside = {*other_uses, *(option for option in named if isinstance(option, str))}
+    set_aside = {*other_uses, *request.named_columns}
     main = parse(formula, [name for name in names if name not in set_aside])
     set_aside |= {name for response in main.responses for name in response.names}
     available = [name for name in names if name not in set_aside]
@@ -206,7 +210,9 @@ def _selected(table: Table, columns: list[Column], counts: list[Column], request
         causes = "".join(f" {name!r} is missing in {count}." for name, count in gaps.items())
         raise DataError(f"None of the {len(table.index)} rows is complete and has a positive weight.{causes}")
     offset_name = request.offset if isinstance(request.offset, str) else None
-    return Design(table, selection, [], [], {MAIN: True}, offset, offset_name, request.needs.ordinal)
+    return Design(
+        table, selection, [], [], {MAIN: True}, offset, offset_name, request.needs.ordinal, request.named_columns
+    )
 
 
 def _encoded(

@@ -62,8 +62,8 @@ def widened(model: Model, added: Any, scope: Mapping[str, Any], option: str) -> 
     if not np.iterable(added) or not all(isinstance(term, str) for term in added):
         raise DataError(f"{option}={added!r} should be terms, such as 'x + a:b', or a list of them.")
     main, text = design.parsed[MAIN], added if isinstance(added, str) else " + ".join(added)
-    responses = {name for response in main.responses for name in response.names}
-    more = parse(text if "~" in text else f"~ {text}", [name for name in design.table.names if name not in responses])
+    others = {model.response.name, *design.set_aside, *(name for part in main.responses for name in part.names)}
+    more = parse(text if "~" in text else f"~ {text}", [name for name in design.table.names if name not in others])
     new = [term for term, factors in more.term_factors.items() if factors not in main.term_factors.values()]
     wider = _with_formula(model, main.rewritten([*design.terms, *new], [more]), scope)
     if lost := len(model.problem.used_rows) - len(wider.problem.used_rows):

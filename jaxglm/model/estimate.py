@@ -15,7 +15,8 @@ from jaxglm.model.host_likelihood import HostLikelihood
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem, is_moving
 from jaxglm.model.separation import Limit, find_limit
-from jaxglm.model.warm_start import rough_information, warm_start
+from jaxglm.model.warm_start import rough_information, start_from_centred_scale, warm_start
+from jaxglm.model.working_set import maximise_on_working_set, suits_working_set
 
 # Healthy fits seldom need more steps than this, so from here it pays to look for separation.
 _STEPS_BEFORE_DOUBT = 14
@@ -58,15 +59,18 @@ def estimate(problem: Problem, options: Options, start: np.ndarray | None = None
         max_iter, near = newton.MAX_ITER, True
 
     first_steps = min(max_iter, _STEPS_BEFORE_DOUBT) if _may_separate(problem) else max_iter
-    found = (
-        problem.maximise(start, tol, first_steps)
-        if start is not None
-        else _from_subsample(problem, options, tol, first_steps)
-    )
+    if suits_working_set(problem):
+        found = maximise_on_working_set(problem, problem.start() if start is None else start, tol, max_iter)
+    elif start is not None:
+        found = problem.maximise(start, tol, first_steps)
+    else:
+        found = _from_subsample(problem, options, tol, first_steps)
     if found is None or (not np.isfinite(found.loglik) and (near or start is None)):
         found = problem.maximise(problem.start(), tol, first_steps)
     if not np.isfinite(found.loglik):
         raise DataError(f"The likelihood is zero or not finite at the starting values. {_start_advice(problem, start)}")
+    if problem.layout.scaled and not found.converged and start is None and options.max_iter is None:
+        found = problem.maximise(start_from_centred_scale(problem), tol, max_iter)
     if _may_separate(problem) and not is_proven(problem, found) and (settled := find_limit(problem)):
         limit, remaining = settled
         return replace(

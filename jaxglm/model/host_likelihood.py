@@ -11,6 +11,7 @@ from jaxglm.core import derivatives as exact
 from jaxglm.core.likelihood import Likelihood
 
 _MOST_CANCELLATION = 1e-3
+_CHEAP_SERIES = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,8 @@ class HostLikelihood(Likelihood, ABC):
         return at
 
     def value_and_score(self, params: np.ndarray) -> tuple[Any, Any]:
-        return self.derivatives(params)[:2] if self._is_quadratic else super().value_and_score(params)
+        by_series = self._is_quadratic and ("series" in self._memo or len(params) <= _CHEAP_SERIES)
+        return self.derivatives(params)[:2] if by_series else super().value_and_score(params)
 
     @property
     def _is_quadratic(self) -> bool:

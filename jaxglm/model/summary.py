@@ -1,5 +1,6 @@
 """The printed summary of a fit."""
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -72,6 +73,8 @@ def _n_intercepts(fit: "Fit") -> int:
 def describe(model: Model) -> dict[str, str | None]:
     design, response, options = model.design, model.response, model.options
     equation, direction = options.family.equation(response.name, response.model_levels)
+    if not design.intercept:
+        equation = re.sub(r"Intercept(_j)? \+ (?=x'b)", "", equation)
     if model.layout.per_split and options.nonparallel:
         equation += "_j"
     if model.layout.scaled:

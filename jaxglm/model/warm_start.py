@@ -14,6 +14,7 @@ from jaxglm.core.screen import largest_variance
 from jaxglm.model.first_order import rough_descent
 from jaxglm.model.problem import Problem
 from jaxglm.model.whitening import is_plain_matrix
+from jaxglm.runtime.matrix import TiledMatrix
 
 _LEAST_ROWS_PER_PARAMETER = 40
 _MOST_SAMPLE_STEPS = 12
@@ -45,6 +46,21 @@ def rough_information(problem: Problem) -> tuple[np.ndarray, np.ndarray] | None:
     if sample is None or rough is None or not rough.converged:
         return None
     return rough.params, sample.derivatives(rough.params).information
+
+
+def start_from_centred_scale(problem: Problem) -> np.ndarray:
+    """Where the scale's columns are far from zero, the likelihood is a curved ridge that Newton's steps creep along.
+
+    Centring them straightens it, and only multiplies the other coefficients by a constant.
+    """
+    layout, matrix = problem.layout, problem.matrix
+    X = matrix.take(np.arange(len(problem.y)))
+    centre = layout.split(problem.free)[1][:, -1] * np.average(X, axis=1, weights=problem.weights)
+    centred = problem.with_rows(matrix=TiledMatrix.load(X.T, matrix.tiling, centre, np.ones(len(X))))
+    params = centred.maximise(problem.start(), problem.default_tolerance(), newton.MAX_ITER).params
+    intercepts, slopes = layout.split(params)
+    stretch = np.exp(centre @ slopes[:, -1])
+    return layout.join(stretch * intercepts, np.column_stack([stretch * slopes[:, :-1], slopes[:, -1]]))
 
 
 def _hessian_is_dear(problem: Problem) -> bool:
