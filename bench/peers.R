@@ -133,7 +133,7 @@ before <- kilobytes("VmRSS")
 times <- if (first > 20) first else replicate(if (first > 4) 1 else 3, seconds(found <<- call()))
 stack <- function(part) if (!is.null(found[[1]][[part]])) unname(do.call(rbind, lapply(found, `[[`, part)))
 report <- list(
-  first = first, seconds = median(times), extra_bytes = if (members == 1) 1024 * (kilobytes("VmHWM") - before),
+  first = first, seconds = median(times), extra_bytes = if (members == 1 && first <= 20) 1024 * (kilobytes("VmHWM") - before),
   coef = stack(1), se = stack(2)
 )
 jsonlite::write_json(report, file.path(folder, "report.json"), auto_unbox = TRUE, digits = NA, null = "null", na = "null")

@@ -1,6 +1,7 @@
 """The errors and warnings that jaxglm raises."""
 
 import difflib
+import numbers
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -60,3 +61,13 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         advice = f"Install jaxglm's {extra} extra, in a clone with: pip install '.[{extra}]'"
         raise ModuleNotFoundError(f"jaxglm.{extra} needs {error.name}. {advice}", name=error.name) from error
+
+
+def check_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise DataError(f"{name}={value!r} should be a positive whole number.")
+
+
+def check_level(level: float) -> None:
+    if not isinstance(level, numbers.Real) or not 0 < level < 1:
+        raise DataError(f"level={level!r} should lie between 0 and 1, such as 0.95.")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxglm as jg
-from jaxglm.batch import partition, results, stacked
+from jaxglm.batch import division, results, stacked
 from tests.support import FIVE, MIXED, assert_same_fit, n_levels, over, quiet, table
 
 
@@ -96,12 +96,12 @@ def test_ragged_groups_on_two_columns():
 
 def test_one_huge_group_does_not_pad_the_rest():
     sizes = np.r_[np.full(5000, 50), 10_000]
-    assert [len(bucket) for bucket in partition._by_size(np.arange(5001), sizes)][-1] > 4900
+    assert [len(bucket) for bucket in division._by_size(np.arange(5001), sizes)][-1] > 4900
 
 
 @over(FIVE[1:4])
 def test_many_groups_that_lack_a_level_are_batched_too(family, monkeypatch, fitted_singly):
-    monkeypatch.setattr(partition, "_LEAST_WITH_FEWER_LEVELS", 10)
+    monkeypatch.setattr(division, "_LEAST_WITH_FEWER_LEVELS", 10)
     data = table(family, 4800).assign(site=lambda d: d.index // 160)
     data = data[data.y != data.site % 3]
     with quiet():

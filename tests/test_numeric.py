@@ -174,3 +174,14 @@ def test_a_users_link_gives_the_fit_of_the_same_distribution(kind):
 def test_a_link_that_is_no_distribution_is_refused(tails):
     with pytest.raises(jg.DataError, match="log_cdf and log_sf"):
         jg.Bernoulli(jg.Link(*tails))
+
+
+def test_a_function_that_reads_a_changed_variable_is_compiled_again():
+    data, settings = rich_table(jg.Bernoulli()), {"scale": 1.0}
+    family = jg.Custom(lambda eta, y: -((y - settings["scale"] * eta[0]) ** 2))
+    link = jg.Link(*(lambda z, sign=sign: jax.nn.log_sigmoid(sign * settings["scale"] * z) for sign in (1, -1)))
+    for each in (family, jg.Bernoulli(link)):
+        settings["scale"] = 1.0
+        before = jg.fit("y ~ x", data, each).coef
+        settings["scale"] = 2.0
+        np.testing.assert_allclose(jg.fit("y ~ x", data, each).coef, before / 2, 1e-7)

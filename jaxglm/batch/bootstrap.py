@@ -13,9 +13,9 @@ from jaxglm.batch.replicates import Bootstrap, Resampler, apply_statistic
 from jaxglm.batch.results import OK, TOO_FEW, Results
 from jaxglm.core.screen import largest_variance
 from jaxglm.design.grouping import grouping_columns, groups_of
-from jaxglm.errors import DataError, check_choice
+from jaxglm.errors import DataError, check_choice, check_count
 from jaxglm.model.model import Model
-from jaxglm.model.options import check_count, check_seed
+from jaxglm.model.options import check_seed
 from jaxglm.model.result import Fit
 from jaxglm.model.sampler import Sampler
 from jaxglm.model.validity import require_rows
@@ -119,7 +119,7 @@ def _groups(model: Model, by: Any, rows: np.ndarray, least: int) -> np.ndarray:
 def _refit(fit: Fit, resampler: Resampler, n: int, bar: Any) -> Results:
     model, found = fit._model, fit._estimate
     problem, layout, scheme = model.problem, model.layout, resampler.scheme
-    options = replace(model.options, cov="observed", tol=None, max_iter=None, solver=None)
+    options = replace(model.options.for_refits, cov="observed")
     design = replace(model.design, selection=replace(model.design.selection, clusters=None))
     results = Results(n, model.names, bar, keeps_cov=False)
     if found.limit is None:
@@ -129,11 +129,9 @@ def _refit(fit: Fit, resampler: Resampler, n: int, bar: Any) -> Results:
 
         def draw(replicates: np.ndarray) -> dict[str, Any]:
             drawn = scheme.draw(replicates)
-            return (
-                drawn
-                if sampling is None or "weights" not in drawn
-                else drawn | {"weights": drawn["weights"] * sampling}
-            )
+            if sampling is not None and "weights" in drawn:
+                drawn["weights"] = drawn["weights"] * sampling
+            return drawn
 
         # The last step leaves an error of reach * tol^2 / 2 standard errors at most; the screen limits reach * tol.
         radius = problem.matrix.radius

@@ -20,7 +20,8 @@ from jaxglm.model import html, storage
 from jaxglm.model.estimate import estimate
 from jaxglm.model.model import Model
 from jaxglm.model.prediction import Kind, Query, check_kind
-from jaxglm.model.result import Fit, wald_table
+from jaxglm.model.result import Fit
+from jaxglm.model.wald import wald_table
 from jaxglm.runtime.threads import serial_blas
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.batch.division import Division
 from jaxglm.batch.fits import Fits
-from jaxglm.batch.partition import Partition
 from jaxglm.batch.results import Results
 from jaxglm.batch.shared import Shared
 from jaxglm.model.model import Model
@@ -18,19 +18,19 @@ def fit_each_group(shared: Shared, X: np.ndarray, group_of: np.ndarray, keys: pd
     """`group_of` is for each row of the table."""
     design, (response, structure) = shared.design, shared.level_sets[0]
     member_of = design.selection.of_design(group_of)
-    partition = Partition(design, response, X, member_of, len(keys), shared.options, shared.basis.aliased)
+    division = Division(design, response, X, member_of, len(keys), shared.options, shared.basis.aliased)
     results = Results(len(keys), structure.names, bar)
-    partition.fit(results)
-    return Fits(shared, _Groups(partition, group_of), keys, results, partition.nobs)
+    division.fit(results)
+    return Fits(shared, _Groups(division, group_of), keys, results, division.nobs)
 
 
 @dataclass(frozen=True)
 class _Groups:
-    partition: Partition
+    division: Division
     group_of: np.ndarray
 
     def model(self, number: int) -> Model:
-        return self.partition.model(number, np.flatnonzero(self.group_of == number))
+        return self.division.model(number, np.flatnonzero(self.group_of == number))
 
     def fitted_rows(self, offset: Any) -> tuple[Query, np.ndarray]:
-        return Query.fitted(self.partition.design, [(slice(None), self.partition.X)], offset), self.group_of
+        return Query.fitted(self.division.design, [(slice(None), self.division.X)], offset), self.group_of

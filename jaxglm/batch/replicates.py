@@ -16,10 +16,9 @@ from scipy import special
 from jaxglm.batch.resampling import Scheme
 from jaxglm.batch.results import OK, Results
 from jaxglm.core.penalties import ElasticNet
-from jaxglm.errors import DataError, check_choice
+from jaxglm.errors import DataError, check_choice, check_level
 from jaxglm.model import html
 from jaxglm.model.influence import row_influence
-from jaxglm.model.options import check_level
 from jaxglm.model.result import Fit
 from jaxglm.runtime.placement import precision_scope
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.batch.kernel import Solved
+from jaxglm.design.limits import MAX_PARAMETERS, fits_in_memory
 from jaxglm.design.response import TooFewLevels
 from jaxglm.errors import ConvergenceError, DataError, listing, warn
 from jaxglm.model.estimate import estimate
@@ -25,6 +26,11 @@ class Results:
     NUMBERS = ("coef", "cov", "loglik", "deviance", "df")
 
     def __init__(self, n_members: int, names: list[str], bar: Any = None, keeps_cov: bool = True) -> None:
+        if keeps_cov and (len(names) > MAX_PARAMETERS or not fits_in_memory(8 * n_members * len(names) ** 2)):
+            raise DataError(
+                f"The covariances of {n_members:,} members with {len(names):,} coefficients each are over the limit "
+                "of what one batch can hold. Use fewer terms, or fit the members in several calls."
+            )
         self.names = pd.Index(names)
         self.coef = np.full((n_members, len(names)), np.nan)
         self.cov = np.full((n_members if keeps_cov else 0, len(names), len(names)), np.nan)

@@ -62,7 +62,7 @@ def scan(
     source = Candidates.read(candidates, model.design.table, table_rows, missing_value)
     design = replace(model.design, regressors=[*model.design.regressors, Regressor(_CANDIDATE, _CANDIDATE)])
     structure = Structure.of(design, model.response.model_levels, model.options)
-    if structure.layout != model.layout:
+    if structure.layout.per_split != model.layout.per_split:
         raise DataError("With nonparallel=True, scan needs a model that has at least one term.")
     names = [name for name in structure.names if name.endswith(_CANDIDATE)]
     with progress_bar(len(source.names), "candidates", progress) as bar:
@@ -89,7 +89,7 @@ class _Scan:
         problem = self.model.problem
         self.rows = problem.used_rows
         self.weights = problem.weights_at(self.rows)
-        self.options = self.model.options
+        self.options = self.model.options.for_refits
         self.nobs = np.full(len(source.names), fit.nobs)
         self.null_loglik = np.full(len(source.names), fit.loglik)
 

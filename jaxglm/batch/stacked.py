@@ -7,9 +7,9 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from jaxglm.batch.division import Division
 from jaxglm.batch.fits import Fits
 from jaxglm.batch.mixed_prediction import stacked_rows
-from jaxglm.batch.partition import Partition
 from jaxglm.batch.results import Results
 from jaxglm.batch.shared import Shared
 from jaxglm.core.families import Family
@@ -62,10 +62,10 @@ def fit_stacked(
         warn_of_response(stack.response, stack.options)
         fractional = False
         for slab in stack.slabs():
-            partition = stack.partition(slab)
-            partition.fit(results, slab.start)
-            nobs[slab] = partition.nobs
-            fractional |= partition.design.selection.has_fractional_weights()
+            division = stack.division(slab)
+            division.fit(results, slab.start)
+            nobs[slab] = division.nobs
+            fractional |= division.design.selection.has_fractional_weights()
     warn_of_weights(fractional)
     results.warn_of_failures(keys, "data sets", np.isnan(results.coef).any(axis=1))
     return Fits(stack.shared, stack, keys, results, nobs)
@@ -110,7 +110,7 @@ class _Stack:
         X = self.X[slab].reshape(self.y[slab].size, -1)
         return from_arrays(X, self.y[slab].ravel(), self.intercept, request)
 
-    def partition(self, slab: slice) -> Partition:
+    def division(self, slab: slice) -> Division:
         design, outcome, X = self._design(slab)
         with np.errstate(invalid="ignore", over="ignore"):
             design = without_incomplete(
@@ -119,10 +119,10 @@ class _Stack:
         response = self.response.recoded(outcome)
         n_members = slab.stop - slab.start
         member_of = np.repeat(np.arange(n_members), self.y.shape[1])
-        return Partition(design, response, X, member_of, n_members, self.options, self.shared.basis.aliased)
+        return Division(design, response, X, member_of, n_members, self.options, self.shared.basis.aliased)
 
     def model(self, number: int) -> Model:
-        return self.partition(slice(number, number + 1)).model(0, np.arange(self.y.shape[1]))
+        return self.division(slice(number, number + 1)).model(0, np.arange(self.y.shape[1]))
 
     def fitted_rows(self, offset: Any) -> tuple[Query, np.ndarray]:
         refuse_offset(offset)

@@ -1,7 +1,7 @@
 """How parameters and rows become linear predictors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -63,6 +63,10 @@ class Layout:
     n_levels: int  # 0 for a numeric response
     per_split: bool = False  # each predictor has a row of eta, though the family's would share one
     scaled: bool = False  # a last row of eta holds the log of the scale
+    fingerprint: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fingerprint", self.family.fingerprint())
 
     @property
     def n_intercepts(self) -> int:

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.core.families import Custom
 from jaxglm.errors import DataError, warn
 from jaxglm.inference.tables import table_of_tests
 from jaxglm.model import predicted
@@ -58,7 +57,7 @@ def r_squared(fit: Fit) -> pd.Series:
     check_fit(fit)
     if fit.status == "crossing":
         raise DataError("r_squared needs a valid likelihood, but this fit has crossing curves.")
-    if isinstance(fit.family, Custom):
+    if fit.family.is_opaque:
         raise DataError("r_squared has no meaning for a Custom family, whose likelihood may be a density.")
     if fit.family.has_dispersion:
         left = fit.deviance / fit.null_deviance

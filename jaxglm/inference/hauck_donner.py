@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.core import derivatives as exact
-from jaxglm.core.families import Custom
 from jaxglm.core.newton import inverse_among
 from jaxglm.errors import DataError
 from jaxglm.model.result import Fit
@@ -21,7 +20,7 @@ def hauck_donner(fit: Fit) -> pd.Series:
     """
     require_rows(fit, "hauck_donner")
     require_finite(fit, "hauck_donner")
-    if isinstance(fit.family, Custom):
+    if fit.family.is_opaque:
         raise DataError("hauck_donner needs the expected information, which a Custom family does not have.")
     model, params = fit._model, fit._estimate.params
     problem = model.problem

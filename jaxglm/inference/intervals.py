@@ -8,7 +8,8 @@ from scipy import special
 
 from jaxglm.inference.delta import check_delta, fitted_and_slopes, linearised, row_blocks
 from jaxglm.model.prediction import Positions, Query, n_values
-from jaxglm.model.result import Fit, critical_value
+from jaxglm.model.result import Fit
+from jaxglm.model.wald import critical_value
 from jaxglm.runtime.threads import serial_blas
 
 _COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]

@@ -10,8 +10,9 @@ from jaxglm.design.counterfactual import Counterfactuals
 from jaxglm.errors import DataError, nearest
 from jaxglm.inference.delta import check_delta, linearised, row_blocks
 from jaxglm.model.predicted import fitted_rows
-from jaxglm.model.result import Fit, wald_table
+from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_probabilities
+from jaxglm.model.wald import wald_table
 from jaxglm.runtime.threads import parallel_map, serial_blas
 
 

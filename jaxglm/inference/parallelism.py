@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.core.families import Cumulative
-from jaxglm.core.layout import Layout
 from jaxglm.core.links import Link
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.inference.refit import refitted, with_options
@@ -78,7 +77,7 @@ def brant(fit: Fit) -> pd.DataFrame:
     """
     _check(fit, "brant")
     model = fit._model
-    if not isinstance(family := fit.family, Cumulative) or model.layout != Layout(fit.family, model.layout.n_levels):
+    if not isinstance(family := fit.family, Cumulative) or model.layout.slopes_per_column > 1:
         raise DataError("brant is for a Cumulative model without nonparallel or scale. Use parallel_test.")
     kept, n_splits = np.flatnonzero(~model.basis.aliased), model.layout.n_intercepts
     index, df = (
@@ -120,7 +119,7 @@ def _check(fit: Fit, tool: str) -> None:
 def _binary_fit(model: Model, split: int) -> Estimate:
     problem, layout = model.problem, replace(model.layout, n_levels=2)
     free, y = layout.per_parameter(True, ~model.basis.aliased), (problem.y > split).astype(np.int32)
-    return estimate(problem.with_rows(layout=layout, free=free, ties=None, y=y), model.options)
+    return estimate(problem.with_rows(layout=layout, free=free, ties=None, y=y), model.options.for_refits)
 
 
 def _joint_covariance(model: Model, link: Link, fits: list[Estimate]) -> np.ndarray:

@@ -9,12 +9,12 @@ import pandas as pd
 from jaxglm.core.newton import MAX_ITER
 from jaxglm.core.penalties import ElasticNet
 from jaxglm.design.limits import MAX_PARAMETERS
-from jaxglm.errors import ConvergenceError, DataError, listing
+from jaxglm.errors import ConvergenceError, DataError, check_count, listing
 from jaxglm.model import html
 from jaxglm.model.estimate import estimate
 from jaxglm.model.fitting import warn_of_status
 from jaxglm.model.model import Model
-from jaxglm.model.options import check_count, check_seed
+from jaxglm.model.options import check_seed
 from jaxglm.model.problem import Problem
 from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_rows

@@ -9,8 +9,9 @@ from jaxglm.core import newton
 from jaxglm.errors import ConvergenceError, check_choice, listing, warn
 from jaxglm.inference.constrained import Constraints, Point, point_at
 from jaxglm.model.problem import Problem
-from jaxglm.model.result import Fit, critical_value
+from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_errors, require_likelihood, require_probabilities
+from jaxglm.model.wald import critical_value
 from jaxglm.runtime.threads import parallel_map, serial_blas
 
 _MOST_ROUNDS = 60

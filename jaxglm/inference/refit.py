@@ -83,7 +83,7 @@ def _with_columns(model: Model, design: Design, kept: np.ndarray, **changes: Any
 
 
 def _prepared(model: Model, design: Design, X: np.ndarray, rows: np.ndarray, changes: Mapping[str, Any]) -> Model:
-    options = replace(model.options, **changes, reference=model.response.reference_for(model.options.needs))
+    options = replace(model.options.for_refits, **changes, reference=model.response.reference_for(model.options.needs))
     return Model.prepare(design, model.response.outcome(model.problem.y[rows]), X, options)
 
 

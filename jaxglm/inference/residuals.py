@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.core.families import Custom, NumericFamily
+from jaxglm.core.families import NumericFamily
 from jaxglm.core.layout import Layout
 from jaxglm.errors import DataError, check_choice
 from jaxglm.model import predicted
@@ -62,7 +62,7 @@ def residuals(fit: Fit, kind: Kind = "deviance", seed: int | None = None, *, by_
 def _of_rows(fit: Fit, kind: Kind, rows: np.ndarray, seed: int) -> np.ndarray:
     """`rows` are positions among the rows used, and may repeat."""
     model, family = fit._model, fit.family
-    if isinstance(family, Custom) and kind != "response":
+    if family.is_opaque and kind != "response":
         raise DataError(f"A Custom family has only kind='response' residuals, not {kind!r}. See also simulate.")
     fitted = predicted.fitted(model, fit._estimate, *predicted.fitted_rows(model))[:, rows]
     y = model.problem.y[model.problem.used_rows][rows]

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from jaxglm.model.options import check_count, check_seed
+from jaxglm.errors import check_count
+from jaxglm.model.options import check_seed
 from jaxglm.model.result import Fit
 from jaxglm.model.sampler import Sampler
 from jaxglm.runtime.threads import serial_blas

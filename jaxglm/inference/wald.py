@@ -8,8 +8,9 @@ import pandas as pd
 from jaxglm.errors import DataError, listing
 from jaxglm.inference.hypotheses import Combinations, combinations
 from jaxglm.inference.tables import table_of_tests
-from jaxglm.model.result import Fit, wald_table
+from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_errors
+from jaxglm.model.wald import wald_table
 
 
 def contrast(fit: Fit, combination: Any, exponentiate: bool = False, level: float = 0.95) -> pd.DataFrame:

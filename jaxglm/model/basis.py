@@ -50,7 +50,7 @@ class Basis:
     @np.errstate(all="ignore")  # values that overflow are refused next
     def of_sample(cls, X: Any, used: np.ndarray, centred: np.ndarray) -> tuple["Basis", np.ndarray]:
         """A centre and a scale that outliers cannot move, from a sample of the rows; and that sample, standardised."""
-        size = max(_SAMPLE_ROWS, 4 * X.shape[1])
+        size = max(_SAMPLE_ROWS, 2 * X.shape[1])
         rows = np.arange(len(used)) if len(used) <= size else np.linspace(0, len(used) - 1, size).astype(int)
         rows = rows[used[rows]]
         if len(rows) < size / 4:
@@ -58,10 +58,11 @@ class Basis:
         sample = take_rows(X, rows).astype(np.float64)
         sample = np.ascontiguousarray(sample[np.isfinite(sample).all(axis=1)].T)
         sample = sample if sample.size else np.zeros((X.shape[1], 1))
-        centre = np.sort(sample)[:, sample.shape[1] // 2] * centred
-        distances = np.sort(np.abs(sample - centre[:, None]))
+        few = sample[:, :: max(1, sample.shape[1] // _SAMPLE_ROWS)]
+        centre = np.sort(few)[:, few.shape[1] // 2] * centred
+        distances = np.sort(np.abs(few - centre[:, None]))
         # The median of the distances that are not zero, which is 1 for any dummy.
-        middle = (np.count_nonzero(distances == 0, axis=1) + sample.shape[1] - 1) // 2
+        middle = (np.count_nonzero(distances == 0, axis=1) + few.shape[1] - 1) // 2
         spread = distances[np.arange(len(sample)), middle]
         constant = spread == 0
         for column in np.flatnonzero(constant):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxglm.core import newton
+from jaxglm.core.covariance import Kind, covariance
 from jaxglm.core.screen import is_certain
-from jaxglm.design.limits import MAX_PARAMETERS
+from jaxglm.design.limits import MAX_PARAMETERS, fits_in_memory
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.model.basis import Basis
 from jaxglm.model.first_order import descend, wide_maximum
@@ -20,6 +21,8 @@ from jaxglm.model.working_set import maximise_on_working_set, suits_working_set
 
 # Healthy fits seldom need more steps than this, so from here it pays to look for separation.
 _STEPS_BEFORE_DOUBT = 14
+# Forming and inverting a Hessian holds about this many matrices of its size.
+_COPIES_OF_COV = 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,23 @@ class Estimate:
             signs = self.limit.signs(basis.to_user(self.problem, np.eye(len(coef))))
             coef[signs != 0] = signs[signs != 0] * np.inf
         return coef
+
+    @np.errstate(all="ignore")
+    def covariance(self, kind: Kind, dispersion: Any) -> np.ndarray:
+        problem, layout, size = self.problem, self.problem.layout, len(self.params)
+        if self.cov is None and not fits_in_memory(_COPIES_OF_COV * 8 * size**2):
+            raise DataError(
+                f"The covariance of {size:,} parameters is too large for this machine's memory. "
+                "coef and predict work without it."
+            )
+        # Which levels such a row might have had is not settled by the limit of the one that it has.
+        unsettled = self.limit is not None and kind == "expected" and layout.per_split and not layout.canonical
+        if problem.shrinkage is not None or unsettled:
+            return np.full((size, size), np.nan)
+        bread = self.cov
+        if bread is None:
+            bread = newton.inverse_among(problem.derivatives(self.params).information, problem.free)
+        return np.ascontiguousarray(covariance(kind, problem, self.params, bread, dispersion))
 
 
 @np.errstate(all="ignore")  # rejected trial points may overflow

@@ -1,6 +1,7 @@
 """Optax solvers, which need only scores. They work in whitened coordinates, where the start's information is 1."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -13,7 +14,7 @@ from scipy import linalg
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
 from jaxglm.core.layout import Layout, Rows
-from jaxglm.core.solver import single_precision, sum_over_tiles
+from jaxglm.core.solver import sum_over_tiles
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
@@ -32,6 +33,7 @@ _ROUGH_DOWN_TO = 1e-2
 # Also about the chance that the probe misses a flat direction.
 _PROBE_RESIDUAL = 1e-3
 _MOST_PROBE_STEPS = 200
+_PROBE_STRIDE = 3
 
 
 def descend(problem: Problem, options: Options, start: np.ndarray | None) -> tuple[np.ndarray, bool]:
@@ -43,11 +45,11 @@ def descend(problem: Problem, options: Options, start: np.ndarray | None) -> tup
 
 def rough_descent(problem: Problem, tol: float) -> np.ndarray:
     """A start for Newton's step, which is within `tol` if all goes well."""
-    return (
-        _Path(problem, None, rough=True)
-        .follow(Options(problem.layout.family, max_iter=_MOST_WARM_STEPS), tol / 2)
-        .params
-    )
+    options = Options(problem.layout.family, max_iter=_MOST_WARM_STEPS)
+    try:
+        return _Path(problem, None, rough=True).follow(options, tol / 2).params
+    except ValueError:  # a far outlier overflows float32, and Newton's step can do without this
+        return problem.start()
 
 
 def wide_maximum(problem: Problem, options: Options, start: np.ndarray | None) -> newton.Maximum:
@@ -64,9 +66,8 @@ def wide_maximum(problem: Problem, options: Options, start: np.ndarray | None) -
         if not found.converged:
             state = f"The solver stopped after {found.steps} steps"
             break
-        if problem.shrinkage is not None or path.is_curved(
-            found.params, min(max(_FLATTEST, 10 * found.decrement), 1e-2)
-        ):
+        least = min(max(_FLATTEST, 10 * found.decrement), 1e-2)
+        if problem.shrinkage is not None or path.has_curvature(found.params, least):
             return found
     raise ConvergenceError(
         f"{state}. With {len(problem.free):,} parameters the data are probably separated, so that no maximum "
@@ -82,7 +83,8 @@ class _Path:
 
     def __init__(self, problem: Problem, start: np.ndarray | None, rough: bool = False) -> None:
         self.problem, self.start = problem, problem.start() if start is None else start
-        self.whitening, self.move = whitening_of(problem), np.zeros(len(self.start))
+        self._single = problem.with_rows(matrix=problem.matrix.in_single_precision()) if rough else problem
+        self.whitening, self.move = whitening_of(self._single), np.zeros(len(self.start))
         self.ridge = np.zeros(len(self.start)) if problem.shrinkage is None else problem.shrinkage.ridge
         self.weight, self.unit, self.rough = problem.total_weight, problem.unit, rough and problem.layout.has_limits
 
@@ -91,7 +93,7 @@ class _Path:
 
     def loss(self, move: np.ndarray) -> tuple[float, np.ndarray]:
         params = self.params_at(move)
-        loglik, score = self.problem.total(_rough_value_and_score if self.rough else exact.value_and_score, params)
+        loglik, score = (self._single if self.rough else self.problem).value_and_score(params)
         value = (self.ridge @ params**2 / 2 - loglik / self.weight) / self.unit**2
         return value, self.whitening.whiten(self.ridge * params - score / self.weight) / self.unit
 
@@ -119,16 +121,23 @@ class _Path:
         loglik = -value * self.weight * self.unit**2
         return newton.Maximum(self.params_at(self.move), loglik, None, decrement, steps, decrement <= tol)
 
-    def is_curved(self, params: np.ndarray, least: float) -> bool:
+    def has_curvature(self, params: np.ndarray, least: float) -> bool:
         """Whether the whitened information has no eigenvalue under `least`.
 
-        Conjugate gradients cannot reduce a random right side to nearly nothing without finding each small one.
+        That of some of the rows is a lower bound, and usually enough.
         """
+        some = replace(self._single, stride=_PROBE_STRIDE)
+        return self._probe(some, params, least, _MOST_PROBE_STEPS // 5) or self._probe(
+            self._single, params, least, _MOST_PROBE_STEPS
+        )
+
+    def _probe(self, rows: Problem, params: np.ndarray, least: float, most_steps: int) -> bool:
+        """Conjugate gradients cannot reduce a random right side to nearly nothing without finding each small one."""
         whitening = self.whitening
         residual = direction = whitening.reachable(np.random.default_rng(0).normal(size=len(params)))
         diagonal, beside, carried = [], [], 0.0
-        for _ in range(_MOST_PROBE_STEPS):
-            times = self.problem.total(_rough_information_times, params, whitening.colour(direction))
+        for _ in range(most_steps):
+            times = rows.total(exact.information_times, params, whitening.colour(direction))
             times = whitening.whiten(times) / self.weight
             squared = residual @ residual
             length = squared / (direction @ times)
@@ -182,14 +191,6 @@ class _Path:
         return _stateful(
             lambda *arguments: update(*arguments, tiles, self.whitening), optimiser.init(jnp.asarray(move))
         )
-
-
-def _rough_value_and_score(layout: Layout, *arguments: Any) -> Any:
-    return exact.value_and_score(layout, *single_precision(arguments))
-
-
-def _rough_information_times(layout: Layout, *arguments: Any) -> Any:
-    return exact.information_times(layout, *single_precision(arguments))
 
 
 def _traced_loglik(layout: Layout, params: jax.Array, tiles: Rows) -> jax.Array:

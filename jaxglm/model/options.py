@@ -15,7 +15,7 @@ from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.design.design import SCALE
 from jaxglm.design.reading import Request
 from jaxglm.design.response import Needs
-from jaxglm.errors import DataError, check_choice, listing, nearest
+from jaxglm.errors import DataError, check_choice, check_count, listing, nearest
 from jaxglm.runtime.placement import DeviceSpec
 
 #: For the solvers that use no Hessian.
@@ -96,6 +96,11 @@ class Options:
         """What is left to apply once the rows and levels are settled."""
         settled = ("weights", "sampling_weights", "offset", "cluster", "levels", "reference", "start")
         return replace(self, missing="drop", **dict.fromkeys(settled))
+
+    @property
+    def for_refits(self) -> "Options":
+        """How the fit itself was iterated need not suit other models."""
+        return replace(self, tol=None, max_iter=None, solver=None)
 
     @cached_property
     def needs(self) -> Needs:
@@ -185,7 +190,7 @@ class Options:
             return
         refusals = {
             "the Gaussian family, where it changes nothing": family.has_dispersion,
-            "a Custom family, whose expected information is unknown": family.numeric and not family.canonical,
+            "a Custom family, whose expected information is unknown": family.is_opaque,
             "a nonparallel Cumulative model, where it is infinite as curves meet": family.brackets and self.nonparallel,
             "sampling_weights, as it would depend on their scale": self.sampling_weights is not None,
         }
@@ -200,7 +205,7 @@ class Options:
                 raise DataError("cov has no meaning with ElasticNet, whose estimates have no standard errors.")
             if robust and self.cov != "sandwich":
                 raise DataError(f"{robust[0]} needs the sandwich covariance, so leave out cov={self.cov!r}.")
-            if self.cov == "expected" and self.family.numeric and not self.family.canonical:
+            if self.cov == "expected" and self.family.is_opaque:
                 raise DataError(
                     "cov='expected' has no meaning for a Custom family, whose expected information is unknown."
                 )
@@ -243,13 +248,3 @@ def check_seed(seed: Any) -> int:
     if seed is not None and (not isinstance(seed, numbers.Integral) or int(seed) < 0):
         raise DataError(f"seed={seed!r} should be a whole number that is not negative.")
     return int(np.random.default_rng().integers(2**63) if seed is None else seed)
-
-
-def check_count(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
-        raise DataError(f"{name}={value!r} should be a positive whole number.")
-
-
-def check_level(level: float) -> None:
-    if not isinstance(level, numbers.Real) or not 0 < level < 1:
-        raise DataError(f"level={level!r} should lie between 0 and 1, such as 0.95.")

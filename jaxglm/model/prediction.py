@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from jaxglm.core.families import Custom, Family
+from jaxglm.core.families import Family
 from jaxglm.core.layout import Layout
 from jaxglm.design.absent import ABSENT, no_rows
 from jaxglm.design.arrays import Matrix
@@ -152,8 +152,8 @@ def labelled(family: Family, response: Response, kind: Kind, values: np.ndarray,
     """From the link or the probabilities, in the model's order of levels, to what the user asked for."""
     if kind != "class" and is_one_column(family, kind):
         return pd.Series(values[-1], index, name=response.name, copy=False)
-    if isinstance(family, Custom):
-        return pd.DataFrame(values.T, index, pd.Index(family.names), copy=False)
+    if family.other_predictors:
+        return pd.DataFrame(values.T, index, pd.Index(family.predictor_names), copy=False)
     if kind == "link":
         others = [response.levels[position] for position in response.model_order[1:]]
         columns = family.intercept_names(response.model_levels) if family.ordinal else others

@@ -45,6 +45,7 @@ class Problem(HostLikelihood):
     possible: np.ndarray | None = None
     sampling: np.ndarray | None = None
     clusters: np.ndarray | None = None
+    stride: int = 1  # sums take one block of rows in this many
 
     @property
     def placement(self) -> Placement:
@@ -108,7 +109,7 @@ class Problem(HostLikelihood):
 
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
         kernel = compiled(_block_sum, function, self.layout)
-        found = self.matrix.tiling.sum(kernel, self.blocks, *map(self.padded, arguments))
+        found = self.matrix.tiling.sum(kernel, self.blocks, *map(self.padded, arguments), stride=self.stride)
         return jax.tree.map(lambda part: part[self._places(part.ndim)], found)
 
     def row_scores(self, params: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -8,26 +8,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from jaxglm.core.covariance import covariance, dispersion_of
+from jaxglm.core.covariance import dispersion_of
 from jaxglm.core.families import Family
-from jaxglm.core.newton import MAX_ITER, inverse_among
+from jaxglm.core.newton import MAX_ITER
 from jaxglm.core.penalties import ElasticNet, Firth
-from jaxglm.design.limits import fits_in_memory
 from jaxglm.design.partitions import is_partitioned, predict_lazily
 from jaxglm.errors import DataError
 from jaxglm.model import prediction
 from jaxglm.model.estimate import Estimate
 from jaxglm.model.model import Model
-from jaxglm.model.options import check_level
 from jaxglm.model.predicted import count_crossing
 from jaxglm.model.structure import kinds_of
 from jaxglm.model.summary import Summary, summarise, summary_html
+from jaxglm.model.wald import wald_table
 from jaxglm.runtime.threads import serial_blas
 
-# Forming and inverting a Hessian holds about this many matrices of its size.
-_COPIES_OF_COV = 10
 #: What is computed from the rows on demand, and the property that holds it.
 _FIGURES = {
     "coef": "_coef",
@@ -80,26 +76,7 @@ class Fit:
     @serial_blas
     def _internal_cov(self) -> np.ndarray:
         """Of the standardised parameters, and of the chosen kind."""
-        found, kind = self._estimate, self._model.options.cov
-        problem, size = found.problem, len(found.params)
-        if found.cov is None and not fits_in_memory(_COPIES_OF_COV * 8 * size**2):
-            raise DataError(
-                f"The covariance of {size:,} parameters is too large for this machine's memory. "
-                "coef and predict work without it."
-            )
-        # Which levels such a row might have had is not settled by the limit of the one that it has.
-        unsettled = (
-            found.limit is not None and kind == "expected" and problem.layout.per_split and not problem.layout.canonical
-        )
-        if problem.shrinkage is not None or unsettled:
-            return np.full((size, size), np.nan)
-        bread = (
-            found.cov
-            if found.cov is not None
-            else inverse_among(problem.derivatives(found.params).information, problem.free)
-        )
-        with np.errstate(all="ignore"):
-            return np.ascontiguousarray(covariance(kind, problem, found.params, bread, self.dispersion))
+        return self._estimate.covariance(self._model.options.cov, self.dispersion)
 
     @cached_property
     def _cov(self) -> np.ndarray:
@@ -312,25 +289,3 @@ class Fit:
         model = model if len(model) <= 80 else f"{model[:77]}..."
         aic = "" if np.isnan(self.aic) else f", AIC {self.aic:.2f}"
         return f"<Fit {model}: {self.family}; {self.nobs:,.10g} observations{aic}, {self.status}>"
-
-
-def critical_value(level: float, df: Any) -> Any:
-    check_level(level)
-    return special.ndtri(0.5 + level / 2) if np.isinf(df).all() else special.stdtrit(df, 0.5 + level / 2)
-
-
-def wald_table(
-    estimate: np.ndarray, se: np.ndarray, df: Any, index: pd.Index, level: float, exponentiate: bool
-) -> pd.DataFrame:
-    margin = critical_value(level, df) * se
-    shown = np.exp if exponentiate else np.array
-    with np.errstate(all="ignore"):
-        columns = {
-            "estimate": shown(estimate),
-            "std_error": se,
-            "statistic": estimate / se,
-            "p_value": 2 * special.stdtr(df, -np.abs(estimate / se)),
-            "conf_low": shown(estimate - margin),
-            "conf_high": shown(estimate + margin),
-        }
-    return pd.DataFrame(columns, index)

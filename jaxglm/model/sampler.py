@@ -1,10 +1,12 @@
 """New responses from a fit."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jaxglm.core.families import NumericFamily
+from jaxglm.core.families.numeric import Draw, NumericFamily
 from jaxglm.core.layout import Layout
 from jaxglm.errors import DataError
 from jaxglm.model import predicted
@@ -58,10 +60,18 @@ class Sampler:
     def draws_counts(self) -> bool:
         return self.totals is not None
 
+    @cached_property
+    def _of_numbers(self) -> Draw | None:
+        family = self.layout.family
+        return family.sampler(self.values, self.dispersion) if isinstance(family, NumericFamily) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_of_numbers"}
+
     def draw(self, generator: np.random.Generator) -> np.ndarray:
-        if isinstance(family := self.layout.family, NumericFamily):
+        if self._of_numbers is not None:
             with precision_scope():
-                return family.draw(generator, self.values, self.dispersion)
+                return self._of_numbers(generator)
         if self.totals is not None:
             return generator.multinomial(self.totals, self.values.T).ravel()
         return (generator.random(len(self.rows)) >= self.values).sum(axis=0)

@@ -2,6 +2,7 @@
 
 from jaxglm.core.penalties import ElasticNet
 from jaxglm.design.absent import no_rows
+from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.errors import DataError
 from jaxglm.model.result import Fit
 
@@ -17,6 +18,8 @@ def require_errors(fit: Fit, tool: str) -> None:
         raise DataError(
             f"{tool} has no meaning with ElasticNet, whose estimates are shrunk. See penalty_path and bootstrap."
         )
+    if (size := len(fit._estimate.params)) > MAX_PARAMETERS:
+        raise DataError(f"The model has {size:,} parameters, over the limit of {MAX_PARAMETERS:,} for {tool}.")
 
 
 def require_rows(fit: Fit, tool: str) -> None:

@@ -10,7 +10,6 @@ from jaxglm.core.layout import Rows
 from jaxglm.core.newton import among
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.placement import compiled, precision_scope
-from jaxglm.runtime.threads import parallel_map
 
 
 class Whitening(NamedTuple):
@@ -81,13 +80,17 @@ def _row_information(problem: Problem) -> np.ndarray:
 
 def _mean_gram(problem: Problem) -> np.ndarray:
     """Of [1, x]. It need not be exact, so it is in float32."""
-    tiling, size = problem.matrix.tiling, problem.matrix.n_columns + 1
+    tiling, size, weights = problem.matrix.tiling, problem.matrix.n_columns + 1, problem.row_weights
 
     def of_block(turn: int) -> np.ndarray:
         span = tiling.spans[turn]
-        design = np.vstack([np.ones(span.stop - span.start), problem.matrix.stretch(span)], dtype=np.float32)
-        design *= np.sqrt(problem.row_weights[span] / problem.total_weight, dtype=np.float32)
+        roots = np.sqrt(weights[span] / problem.total_weight, dtype=np.float32)
+        design = np.empty((size, len(roots)), np.float32)
+        design[0] = roots
+        np.multiply(problem.matrix.stretch(span), roots, out=design[1:])
         return design @ design.T
 
-    gram = sum(parallel_map(of_block, range(len(tiling.spans))), np.zeros((size, size)))
-    return gram + 1e-5 * np.diag(np.diag(gram))
+    gram = np.zeros((size, size))
+    for part in tiling.map(of_block):
+        gram += part
+    return gram + max(1e-5, 1e-7 * size) * np.diag(np.diag(gram))  # which outweighs its rounding

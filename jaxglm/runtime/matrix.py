@@ -17,6 +17,7 @@ from jaxglm.runtime.tiles import Tiling, bucket, write_tiles
 
 # Tiles are written and checked this many values at a time, while they are in the cache.
 _HOT_VALUES = 2**17
+_STRIP_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class TiledMatrix:
             )
         placement, shape = tiling.placement, (tiling.tiles_per_block, tiling.width, tiling.length)
         if placement.on_cpu and not is_resident(X):
-            return cls.load_from_host(np.asarray(X).__getitem__, tiling, shift, scale)
+            return cls.load_from_host(partial(take_rows, X), tiling, shift, scale)
 
         def fill(turn: int) -> tuple[Any, Any, Any]:
             span = tiling.spans[turn]
@@ -45,7 +46,7 @@ class TiledMatrix:
             if not is_resident(X):
                 # Rows go over as they are, padded to one shape with values that become zeros.
                 padding = np.broadcast_to(shift, (shape[0] * shape[2] - size, len(shift)))
-                rows = np.asarray(X)[span]
+                rows = take_rows(X, span)
                 source = placement.put(np.concatenate([rows, padding]) if len(padding) else rows, turn)
                 start, size = 0, len(source)
             return _fill_on_device(source, start, shift, 1 / scale, size, shape, placement.dtype)
@@ -145,6 +146,10 @@ class TiledMatrix:
         tiling = replace(self.tiling, n_rows=len(rows))
         return _restored(self._take_tiled(rows), tiling, np.empty(0, int), self.indicators and self.indicators.at(rows))
 
+    def in_single_precision(self) -> "TiledMatrix":
+        tiling = replace(self.tiling, placement=replace(self.tiling.placement, dtype=np.dtype(np.float32)))
+        return replace(self, tiling=tiling, blocks=list(tiling.map(lambda turn: self.blocks[turn].astype(np.float32))))
+
     @property
     def _n_tiled(self) -> int:
         return self.n_columns - (0 if self.indicators is None else self.indicators.width)
@@ -198,13 +203,19 @@ def _fill_on_host(block: np.ndarray, X: np.ndarray, shift: np.ndarray, factor: n
     squares = np.empty((-(-n_rows // length), length))
     step = max(1, _HOT_VALUES // (width * length))
     # NumPy's loops are twice as fast without broadcasting along the last axis.
-    shifts, factors = (np.repeat(values[:, None], length, axis=1) for values in (shift, factor))
+    repeats = length if width * length <= _HOT_VALUES else 1
+    shifts, factors = (np.repeat(values[:, None], repeats, axis=1) for values in (shift, factor))
     for start in range(0, len(squares), step):
         hot = slice(start, min(start + step, len(squares)))
         block[hot, n_columns:] = 0
         # Centring comes before any rounding to float32.
         tiles = block[hot, :n_columns] if block.dtype == np.float64 else np.empty((hot.stop - start, n_columns, length))
-        write_tiles(tiles, X[hot.start * length : hot.stop * length].T, fill=shift[:, None])
+        rows = X[hot.start * length : hot.stop * length]
+        if repeats == 1 and len(rows) == length and rows.flags.c_contiguous:
+            for low in range(0, length, _STRIP_ROWS):  # a tile this wide would leave the cache while it is transposed
+                tiles[0, :, low : low + _STRIP_ROWS] = rows[low : low + _STRIP_ROWS].T
+        else:
+            write_tiles(tiles, rows.T, fill=shift[:, None])
         tiles -= shifts
         tiles = np.multiply(tiles, factors, out=block[hot, :n_columns])
         squares[hot] = np.einsum("tpn,tpn->tn", tiles, tiles)

@@ -130,18 +130,18 @@ class Tiling:
             for turn, size in enumerate(sizes)
         ]
 
-    def map(self, function: Callable[[int], Any]) -> Iterator[Any]:
+    def map(self, function: Callable[[int], Any], stride: int = 1) -> Iterator[Any]:
         """`function` of the number of each block."""
-        return parallel_map(function, range(len(self.blocks)), serial=self.is_light)
+        return parallel_map(function, range(0, len(self.blocks), stride), serial=self.is_light)
 
-    def sum(self, kernel: Callable[..., Any], blocks: Sequence[Any], *arguments: Any) -> Any:
+    def sum(self, kernel: Callable[..., Any], blocks: Sequence[Any], *arguments: Any, stride: int = 1) -> Any:
         """The float64 sum of `kernel(block, tiles in use, *arguments)`, an array or a record of arrays."""
 
         def on_host(turn: int) -> tuple[list[np.ndarray], Any]:
             leaves, structure = jax.tree.flatten(kernel(blocks[turn], len(self.blocks[turn]), *arguments))
             return [np.asarray(leaf) for leaf in leaves], structure
 
-        results = self.map(on_host)
+        results = self.map(on_host, stride)
         first, structure = next(results)
         totals = [leaf.astype(np.float64) for leaf in first]
         for leaves, _ in results:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxglm.core.backend import namespace
+from jaxglm.core.fingerprint import fingerprint
 from jaxglm.core.links import Link, as_link
 
 #: An array (splits, rows), or for a family that `brackets`, a pair of arrays (rows,).
@@ -45,6 +46,8 @@ class Family(ABC):
     counts_events: ClassVar[bool] = False
     #: `loglik` is for a variance of 1, and the true one is estimated from the deviance.
     has_dispersion: ClassVar[bool] = False
+    #: Nothing is known of the response's distribution but `loglik`.
+    is_opaque: ClassVar[bool] = False
 
     @property
     def canonical(self) -> bool:
@@ -52,9 +55,18 @@ class Family(ABC):
         return False
 
     @property
-    def other_predictors(self) -> tuple[str, ...]:
-        """The names of the predictors that the main formula does not reach."""
+    def predictor_names(self) -> tuple[str, ...]:
+        """Where they are not splits or levels."""
         return ()
+
+    @property
+    def other_predictors(self) -> tuple[str, ...]:
+        """Those that the main formula does not reach."""
+        return self.predictor_names[1:]
+
+    def fingerprint(self) -> str:
+        """Of any functions that the user gave."""
+        return ""
 
     def n_predictors(self, n_levels: int) -> int:
         return n_levels - 1
@@ -119,6 +131,10 @@ class LinkedFamily(Family, ABC):
     @property
     def distribution(self) -> Link:
         return as_link(self.link)
+
+    def fingerprint(self) -> str:
+        link = self.link
+        return "" if isinstance(link, str) else fingerprint(lambda z: (link.log_cdf(z), link.log_sf(z)), np.zeros(1))
 
     def __str__(self) -> str:
         return f"{self.title}, {self.distribution.name} link"

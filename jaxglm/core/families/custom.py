@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from jaxglm.core.backend import namespace
-from jaxglm.core.families.numeric import NumericFamily
+from jaxglm.core.families.numeric import Draw, NumericFamily
+from jaxglm.core.fingerprint import fingerprint
 from jaxglm.errors import DataError
 
 
@@ -41,6 +41,7 @@ class Custom(NumericFamily):
     sample: Callable[[Array, Array], Any] | None
 
     title = "Custom"
+    is_opaque = True
 
     def __init__(
         self,
@@ -60,8 +61,14 @@ class Custom(NumericFamily):
         return len(self.names)
 
     @property
-    def other_predictors(self) -> tuple[str, ...]:
-        return self.names[1:]
+    def predictor_names(self) -> tuple[str, ...]:
+        return self.names
+
+    def fingerprint(self) -> str:
+        def both(z: Array) -> tuple[Array, Any]:
+            return self.loglik(z, z[0]), self.mean and self.expectation(z)
+
+        return fingerprint(both, np.zeros((len(self.names), 1)))
 
     def intercept_names(self, levels: Sequence[str]) -> list[str]:
         return ["Intercept", *(f"{name}: Intercept" for name in self.other_predictors)]
@@ -78,8 +85,13 @@ class Custom(NumericFamily):
     def expectation(self, z: Array) -> Array:
         return self._each_row("mean", self.mean, z.T)
 
-    def draw(self, generator: np.random.Generator, z: np.ndarray, dispersion: float) -> np.ndarray:
-        return np.asarray(_sample_rows(self, generator.integers(2**31, size=2, dtype=np.uint32), z))
+    def sampler(self, z: np.ndarray, dispersion: float) -> Draw:
+        @jax.jit
+        def sample_rows(seed: Array, z: Array) -> Array:
+            keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), z.shape[1])
+            return self._each_row("sample", self.sample, keys, z.T)
+
+        return lambda generator: np.asarray(sample_rows(generator.integers(2**31, size=2, dtype=np.uint32), z))
 
     def check(self) -> None:
         """JAX would silently clamp an index past the end of `eta`, where NumPy raises."""
@@ -111,9 +123,3 @@ class Custom(NumericFamily):
 
     def __repr__(self) -> str:
         return f"Custom({self._label}, names={self.names!r})"
-
-
-@partial(jax.jit, static_argnums=0)
-def _sample_rows(family: Custom, seed: Array, z: Array) -> Array:
-    keys = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"), z.shape[1])
-    return family._each_row("sample", family.sample, keys, z.T)

@@ -9,7 +9,7 @@ from jax import Array
 from scipy import special
 
 from jaxglm.core.backend import namespace
-from jaxglm.core.families.numeric import NumericFamily
+from jaxglm.core.families.numeric import Draw, NumericFamily
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Gaussian(NumericFamily):
     def expectation(self, z: Array) -> Array:
         return z[0]
 
-    def draw(self, generator: np.random.Generator, z: np.ndarray, dispersion: float) -> np.ndarray:
-        return generator.normal(z[0], np.sqrt(dispersion))
+    def sampler(self, z: np.ndarray, dispersion: float) -> Draw:
+        return lambda generator: generator.normal(z[0], np.sqrt(dispersion))
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return np.ones_like(mean)

@@ -1,7 +1,7 @@
 """What the families of a numeric response share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,8 @@ from jax import Array
 
 from jaxglm.core.families.base import Family
 from jaxglm.errors import DataError
+
+Draw = Callable[[np.random.Generator], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class NumericFamily(Family, ABC):
         """Each row's mean response."""
 
     @abstractmethod
-    def draw(self, generator: np.random.Generator, z: np.ndarray, dispersion: float) -> np.ndarray:
-        """A new response for each row."""
+    def sampler(self, z: np.ndarray, dispersion: float) -> Draw:
+        """What draws a new response for each row."""
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         """Up to the dispersion."""

@@ -10,7 +10,7 @@ from jax import Array
 from scipy import special
 
 from jaxglm.core.backend import log_gamma, namespace
-from jaxglm.core.families.numeric import NumericFamily
+from jaxglm.core.families.numeric import Draw, NumericFamily
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Poisson(NumericFamily):
     def expectation(self, z: Array) -> Array:
         return jnp.exp(z[0])
 
-    def draw(self, generator: np.random.Generator, z: np.ndarray, dispersion: float) -> np.ndarray:
-        return generator.poisson(np.exp(z[0]))
+    def sampler(self, z: np.ndarray, dispersion: float) -> Draw:
+        return lambda generator: generator.poisson(np.exp(z[0]))
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean

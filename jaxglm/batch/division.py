@@ -28,7 +28,7 @@ _LEAST_WITH_FEWER_LEVELS = 200
 
 
 @dataclass(frozen=True)
-class Partition:
+class Division:
     design: Design
     response: Response
     X: np.ndarray  # on the user's scale
