@@ -85,9 +85,8 @@ member <- switch(arguments[3],
       drop1 = list(drop1(fit, test = "Chisq")$LRT[-1], NULL),
       stepAIC = list(1 * (colnames(X) %in% names(coef(MASS::stepAIC(fit, trace = 0)))), NULL),
       avg_slopes = {
-        found <- as.data.frame(marginaleffects::avg_slopes(fit))
-        found <- found[!duplicated(found$term, fromLast = TRUE), ]
-        as.list(found[match(colnames(X), found$term), c("estimate", "std.error")])
+        found <- as.data.frame(marginaleffects::avg_slopes(fit, variables = colnames(X)[i]))
+        as.list(tail(found, 1)[c("estimate", "std.error")])
       }
     )
   }),

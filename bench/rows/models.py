@@ -96,7 +96,7 @@ INFERENCE = {
         f"`{ours}`, {family} 20k x 20",
         partial(data.half_noise, 20_000, 20, kind),
         ("tool", family, name),
-        [in_r(peer, "tool")],
+        [in_r(peer, "tool", 2 if name == "slopes" else 1)],
         10,
     )
     for name, ours, peer in [
