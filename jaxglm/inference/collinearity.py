@@ -15,7 +15,7 @@ def vif(fit: Fit) -> pd.Series:
     the other terms widen its intervals.
     """
     require_finite(fit, "vif")
-    if len(unknown := fit.coef.index[fit.coef.isna()]):
+    if len(unknown := fit.coef.index[np.isnan(fit._coef)]):
         raise DataError(f"vif is infinite, as {listing(unknown)} is aliased. Drop that term first.")
     terms = fit._model.term_of_coefficients()
     slopes = terms != ""

@@ -224,7 +224,7 @@ class Partitioned(HostLikelihood):
 
     def cluster_scores(self, params: np.ndarray) -> tuple[np.ndarray, np.intp]:
         scores = pd.concat(partitions.each(partial(_cluster_scores, params), self.pieces))
-        return scores.groupby(level=0).sum().to_numpy(), np.intp(self.facts.totals.n_clusters or 0)
+        return np.asarray(scores.groupby(level=0).sum()), np.intp(self.facts.totals.n_clusters or 0)
 
     def _sum(self, method: str, *arguments: Any) -> Any:
         return _added(partitions.each(partial(_ask, method, arguments), self.pieces))

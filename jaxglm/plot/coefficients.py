@@ -102,7 +102,7 @@ def bootstrap(
     values, ax = samples[name].to_numpy(), style.axes(ax)
     finite = values[np.isfinite(values)]
     ax.hist(finite, bins=int(np.clip(np.sqrt(len(finite)), 5, 60)), color=style.INK, alpha=0.55)
-    entries = {"Estimate": ax.axvline(replicates.estimate[name], color="black")}
+    entries = {"Estimate": ax.axvline(replicates.estimate.to_dict()[name], color="black")}
     for limit in replicates.confint(level).loc[[name]].to_numpy()[0]:
         entries[f"{100 * level:g}% limits"] = ax.axvline(limit, color=style.ACCENT, linestyle="dashed")
     hidden = len(values) - len(finite)

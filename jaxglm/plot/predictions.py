@@ -155,7 +155,7 @@ def _bands(fit: jg.Fit, rows: pd.DataFrame, level: float, offset: Any) -> pd.Dat
     )
 
 
-def _draw(ax: Axes, x: pd.Series, band: pd.DataFrame, colour: Any, look: int, nudge: float) -> None:
+def _draw(ax: Axes, x: pd.Series, band: Any, colour: Any, look: int, nudge: float) -> None:
     estimate, low, high = (band[name].to_numpy() for name in ("estimate", "conf_low", "conf_high"))
     if not _is_factor(x):
         ax.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
