@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -13,6 +13,26 @@ from jax import Array
 from jaxglm.core import special
 from jaxglm.core.backend import namespace
 from jaxglm.errors import DataError, check_choice
+
+
+Elementwise = Callable[[Array, Any], Array]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _stored(function: Elementwise, z: Array, side: Any) -> Array:
+    """`function` of a finite z. Its value and each derivative end in a division, which XLA never repeats.
+
+    Otherwise every loop that reads one gets a copy of the whole link, which can take seconds to compile.
+    """
+    return function(z, side) / (1 + 0 * z)
+
+
+@_stored.defjvp
+def _stored_jvp(function: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def slope(z: Array, side: Any) -> Array:
+        return jax.jvp(lambda z: function(z, side), (z,), (jnp.ones_like(z),))[1]
+
+    return _stored(function, *primals), tangents[0] * _stored(slope, *primals)
 
 
 def _logit(p: Any) -> Any:
@@ -42,7 +62,7 @@ class Link:
         """log F(z) where `below`, else log(1 - F(z)). An infinite `z` gives the limit."""
         infinite = jnp.isinf(z)
         limit = jnp.where((z > 0) == below, 0, -jnp.inf).astype(z.dtype)
-        return jnp.where(infinite, limit, self._log_side(jnp.where(infinite, 0, z), below))
+        return jnp.where(infinite, limit, _stored(self._log_side, jnp.where(infinite, 0, z), below))
 
     def _log_side(self, z: Array, below: Array) -> Array:
         return jnp.where(below, self.log_cdf(jnp.where(below, z, 0)), self.log_sf(jnp.where(below, 0, z)))
@@ -57,8 +77,8 @@ class Link:
     def log_odds(self, z: Array) -> Array:
         """log(F(z) / (1 - F(z)))."""
         infinite = jnp.isinf(z)
-        finite = jnp.where(infinite, 0, z)
-        return jnp.where(infinite, z, self.log_cdf(finite) - self.log_sf(finite))
+        odds = _stored(lambda z, _: self.log_cdf(z) - self.log_sf(z), jnp.where(infinite, 0, z), None)
+        return jnp.where(infinite, z, odds)
 
 
 class _Symmetric(Link):
