@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.core import products
+from jaxglm.core.backend import namespace
 from jaxglm.core.families import Predictors
 from jaxglm.core.layout import FEW_LEVELS, Layout, Rows, crosses
 from jaxglm.core.products import sum_by_level, times_columns
@@ -29,6 +30,27 @@ class Derivatives(NamedTuple):
     information: Any  # minus the Hessian
 
 
+class Packed(NamedTuple):
+    """A symmetric matrix in the parameters. With hundreds of them, laying it out costs more than a tile's sums."""
+
+    corner: Any  # in the intercepts
+    edge: Any  # (intercepts, slopes per column, columns)
+    grams: products.PackedGrams  # one for each pair of a column's slopes
+
+    def matrix(self) -> Any:
+        xp, (n_intercepts, per_column, _) = namespace(self.edge), self.edge.shape
+        edge = self.edge.transpose(0, 2, 1).reshape(n_intercepts, -1)
+        slopes = products.grams_of(self.grams)[products.pairs(per_column)[1]].transpose(2, 0, 3, 1)
+        return xp.block([[self.corner, edge], [edge.T, slopes.reshape(edge.shape[1], edge.shape[1])]])
+
+
+def unpacked(results: Any) -> Any:
+    def is_packed(part: Any) -> bool:
+        return isinstance(part, Packed)
+
+    return jax.tree.map(lambda part: part.matrix() if is_packed(part) else part, results, is_leaf=is_packed)
+
+
 def value_and_score(layout: Layout, params: Array, rows: Rows) -> tuple[Array, Array]:
     loglik, first = _value_and_first(layout, rows, layout.row_predictors(params, rows))
     return loglik, _assemble_score(layout, first, rows)
@@ -38,12 +60,16 @@ def score(layout: Layout, params: Array, rows: Rows) -> Array:
     return value_and_score(layout, params, rows)[1]
 
 
-def derivatives(layout: Layout, params: Array, rows: Rows, sharing: int = 1) -> Derivatives:
+def derivatives(layout: Layout, params: Array, rows: Rows) -> Derivatives:
+    return unpacked(packed_derivatives(layout, params, rows))
+
+
+def packed_derivatives(layout: Layout, params: Array, rows: Rows, sharing: int = 1) -> Derivatives:
     """`sharing` is the number of fits that `vmap` runs on this X. It only affects the speed."""
     z = layout.row_predictors(params, rows)
     (loglik, first), linear = jax.linearize(partial(_value_and_first, layout, rows), z)
     hessian = _assemble_matrix(layout, lambda tangent: _unless_idle(layout, rows, linear(tangent)[1]), rows, sharing)
-    return Derivatives(loglik, _assemble_score(layout, first, rows), -hessian)
+    return Derivatives(loglik, _assemble_score(layout, first, rows), jax.tree.map(jnp.negative, hessian))
 
 
 def information_times(layout: Layout, params: Array, direction: Array, rows: Rows) -> Array:
@@ -71,7 +97,7 @@ def jeffreys_score(layout: Layout, params: Array, inverse: Array, rows: Rows) ->
     return jax.grad(lambda params: (inverse * expected_information(layout, params, rows)).sum() / 2)(params)
 
 
-def score_products(layout: Layout, params: Array, rows: Rows) -> Array:
+def score_products(layout: Layout, params: Array, rows: Rows) -> Packed:
     """The sum over units of the outer product of each one's score: the meat of the sandwich."""
     _, first = _value_and_first(layout, rows, layout.row_predictors(params, rows))
     # `first` holds the whole weight, but a frequency must enter the product only once.
@@ -144,13 +170,10 @@ def _assemble_score(layout: Layout, first: Predictors, rows: Rows) -> Array:
     return layout.join(intercepts, layout.family.slope_sign * by_slope.T)
 
 
-def _assemble_matrix(layout: Layout, times: HessianTimes, rows: Rows, sharing: int) -> Array:
+def _assemble_matrix(layout: Layout, times: HessianTimes, rows: Rows, sharing: int) -> Packed:
     """Rows are independent, so a tangent along one predictor gives that column of every row's matrix."""
     corner, edge, by_eta = (_bracket_blocks if layout.bracketed else _split_blocks)(layout, times, rows)
-    _, slot = products.pairs(layout.slopes_per_column)
-    edge = layout.family.slope_sign * edge.transpose(0, 2, 1).reshape(layout.n_intercepts, -1)
-    slopes = products.grams(by_eta, rows, sharing)[slot].transpose(2, 0, 3, 1).reshape(edge.shape[1], edge.shape[1])
-    return jnp.block([[corner, edge], [edge.T, slopes]])
+    return Packed(corner, layout.family.slope_sign * edge, products.packed_grams(by_eta, rows, sharing))
 
 
 def _bracket_blocks(layout: Layout, times: HessianTimes, rows: Rows) -> tuple[Array, Array, Array]:

@@ -59,7 +59,7 @@ class Likelihood(Objective, ABC):
 
     @abstractmethod
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The sum of `function(layout, *arguments, rows)` over blocks of rows, in the layout's parameters."""
+        """The sum of `function(layout, *arguments, rows)` over blocks of rows, in the layout's parameters, unpacked."""
 
     @abstractmethod
     def cluster_scores(self, params: Any) -> tuple[Any, Any]:
@@ -98,7 +98,7 @@ class Likelihood(Objective, ABC):
         return self.total(exact.value_and_score, params)
 
     def derivatives(self, params: Any) -> Derivatives:
-        return self.total(exact.derivatives, params)
+        return self.total(exact.packed_derivatives, params)
 
     def penalised(self, params: Any, information: Any = None) -> Derivatives:
         """With the smooth part of the penalty. A given `information` saves computing it.

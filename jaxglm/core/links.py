@@ -14,7 +14,6 @@ from jaxglm.core import special
 from jaxglm.core.backend import namespace
 from jaxglm.errors import DataError, check_choice
 
-
 Elementwise = Callable[[Array, Any], Array]
 
 

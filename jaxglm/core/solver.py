@@ -86,13 +86,13 @@ class Member(Likelihood):
         return sum_by_level(self.row_weights, self.y, self.layout.n_levels)
 
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return sum_over_tiles(partial(function, self.layout), self.tiles, len(self.tiles.y), *arguments)
+        return exact.unpacked(sum_over_tiles(partial(function, self.layout), self.tiles, len(self.tiles.y), *arguments))
 
     def derivatives(self, params: Array, loglik: bool = True) -> exact.Derivatives:
         """Without `loglik` it is zero, which saves its logarithms: up to a third of the work."""
 
         def of_tile(layout: Layout, params: Array, rows: Rows) -> exact.Derivatives:
-            found = exact.derivatives(layout, params, rows, self.sharing)
+            found = exact.packed_derivatives(layout, params, rows, self.sharing)
             return found if loglik else found._replace(loglik=jnp.zeros_like(found.loglik))
 
         return self.total(of_tile, params)

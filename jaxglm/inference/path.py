@@ -18,7 +18,7 @@ from jaxglm.model.options import check_seed
 from jaxglm.model.problem import Problem
 from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_rows
-from jaxglm.model.working_set import maximise_on_working_set, suits_working_set
+from jaxglm.model.working_set import suits_working_set
 from jaxglm.runtime.threads import parallel_map, serial_blas
 
 _N_ALPHAS = 50
@@ -189,9 +189,7 @@ def _follow(model: Model, rows: Problem, alphas: np.ndarray, tol: float) -> np.n
     tol = max(tol * (1e-3 if rows.layout.family.has_dispersion else 1), float(rows.default_tolerance()))
     for alpha in alphas:
         problem, found = replace(rows, shrinkage=_at(model, alpha).problem.shrinkage), None
-        if suits_working_set(problem):
-            found = maximise_on_working_set(problem, params, tol, MAX_ITER)
-        elif len(params) <= MAX_PARAMETERS:
+        if len(params) <= MAX_PARAMETERS and not suits_working_set(problem):
             information = problem.derivatives(params).information if information is None else information
             found = problem.maximise(
                 _extrapolated(path, alphas) if len(path) > 1 else params, tol, 4 * _STEPS_WHILE_FRESH, information

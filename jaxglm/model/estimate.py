@@ -17,7 +17,7 @@ from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem, is_moving
 from jaxglm.model.separation import Limit, find_limit
 from jaxglm.model.warm_start import rough_information, start_from_centred_scale, warm_start
-from jaxglm.model.working_set import maximise_on_working_set, suits_working_set
+from jaxglm.model.working_set import suits_working_set, working_sets
 
 # Healthy fits seldom need more steps than this, so from here it pays to look for separation.
 _STEPS_BEFORE_DOUBT = 14
@@ -31,7 +31,7 @@ class Estimate:
 
     problem: Problem  # that has this maximum; with a `limit`, what remains of the original
     params: np.ndarray
-    cov: Any  # the inverse of the observed information; None where that was too large to form
+    cov: Any  # the inverse of the observed information; None where that was not formed
     loglik: float  # minus half the deviance, without any penalty
     steps: int
     limit: Limit | None = None
@@ -47,15 +47,15 @@ class Estimate:
     @np.errstate(all="ignore")
     def covariance(self, kind: Kind, dispersion: Any) -> np.ndarray:
         problem, layout, size = self.problem, self.problem.layout, len(self.params)
+        # Which levels such a row might have had is not settled by the limit of the one that it has.
+        unsettled = self.limit is not None and kind == "expected" and layout.per_split and not layout.canonical
+        if problem.shrinkage is not None or unsettled:
+            return np.full((size, size), np.nan)
         if self.cov is None and not fits_in_memory(_COPIES_OF_COV * 8 * size**2):
             raise DataError(
                 f"The covariance of {size:,} parameters is too large for this machine's memory. "
                 "coef and predict work without it."
             )
-        # Which levels such a row might have had is not settled by the limit of the one that it has.
-        unsettled = self.limit is not None and kind == "expected" and layout.per_split and not layout.canonical
-        if problem.shrinkage is not None or unsettled:
-            return np.full((size, size), np.nan)
         bread = self.cov
         if bread is None:
             bread = newton.inverse_among(problem.derivatives(self.params).information, problem.free)
@@ -68,10 +68,18 @@ def estimate(problem: Problem, options: Options, start: np.ndarray | None = None
 
     A `start` that is `near` comes from a similar fit, and is given up if the likelihood is zero there.
     """
-    tol, max_iter = options.tol or float(problem.default_tolerance()), options.most_steps()
     if len(problem.free) > MAX_PARAMETERS:
         found = problem.unpenalised(wide_maximum(problem, options, start))
         return Estimate(problem, found.params, None, float(found.loglik), int(found.steps))
+    if not suits_working_set(problem):
+        return _by_newton(problem, options, start, near)
+    start = problem.start() if start is None else start
+    params, last = working_sets(problem, start, lambda part, start: _by_newton(part, options, start, near))
+    return Estimate(problem, params, None, last.loglik, last.steps)
+
+
+def _by_newton(problem: Problem, options: Options, start: np.ndarray | None, near: bool) -> Estimate:
+    tol, max_iter = options.tol or float(problem.default_tolerance()), options.most_steps()
     if options.solver not in (None, "newton"):
         start, arrived = descend(problem, options, start)
         if not (arrived or (_may_separate(problem) and find_limit(problem))):
@@ -79,9 +87,7 @@ def estimate(problem: Problem, options: Options, start: np.ndarray | None = None
         max_iter, near = newton.MAX_ITER, True
 
     first_steps = min(max_iter, _STEPS_BEFORE_DOUBT) if _may_separate(problem) else max_iter
-    if suits_working_set(problem):
-        found = maximise_on_working_set(problem, problem.start() if start is None else start, tol, max_iter)
-    elif start is not None:
+    if start is not None:
         found = problem.maximise(start, tol, first_steps)
     else:
         found = _from_subsample(problem, options, tol, first_steps)

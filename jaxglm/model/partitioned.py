@@ -153,7 +153,12 @@ def _facts(start: np.ndarray, piece: _Piece) -> _Facts:
     )
     present = () if piece.clusters is None else piece.clusters[np.unique(np.asarray(problem.clusters))]
     return _Facts(
-        piece.totals, problem.counts, sums, problem.radius, present, problem.sum_over_rows(exact.derivatives, start)
+        piece.totals,
+        problem.counts,
+        sums,
+        problem.radius,
+        present,
+        problem.sum_over_rows(exact.packed_derivatives, start),
     )
 
 
@@ -215,7 +220,7 @@ class Partitioned(HostLikelihood):
 
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
         start, at_start = self.facts.at_start
-        if function is exact.derivatives and np.array_equal(arguments[0], start):
+        if function is exact.packed_derivatives and np.array_equal(arguments[0], start):
             return at_start
         return self._sum("sum_over_rows", function, *arguments)
 

@@ -19,6 +19,8 @@ from jaxglm.runtime.threads import parallel_map
 
 # A row on its way into a tail moves by more than this share of its predictor in each step, whatever the link.
 _AT_REST = 1e-3
+# Up to here, a matrix is laid out sooner by each compiled call than once by NumPy.
+_FEW_PARAMETERS = 64
 
 
 def is_moving(before: np.ndarray, after: np.ndarray, unit: float) -> np.ndarray:
@@ -26,7 +28,8 @@ def is_moving(before: np.ndarray, after: np.ndarray, unit: float) -> np.ndarray:
 
 
 def _block_sum(function: Callable[..., Any], layout: Layout, block: Rows, count: int, *arguments: Any) -> Any:
-    return sum_over_tiles(partial(function, layout), block, count, *arguments)
+    total = sum_over_tiles(partial(function, layout), block, count, *arguments)
+    return exact.unpacked(total) if len(arguments[0]) <= _FEW_PARAMETERS else total
 
 
 def _tile_scores(layout: Layout, block: Rows, tile: int, params: Any) -> Any:
@@ -110,7 +113,7 @@ class Problem(HostLikelihood):
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
         kernel = compiled(_block_sum, function, self.layout)
         found = self.matrix.tiling.sum(kernel, self.blocks, *map(self.padded, arguments), stride=self.stride)
-        return jax.tree.map(lambda part: part[self._places(part.ndim)], found)
+        return jax.tree.map(lambda part: part[self._places(part.ndim)], exact.unpacked(found))
 
     def row_scores(self, params: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Stretches of rows with their weighted scores, as (rows, the layout's parameters)."""

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from jaxglm.core.layout import Rows
-from jaxglm.core.products import grams
+from jaxglm.core.products import grams_of, packed_grams
 from jaxglm.core.solver import sum_over_tiles
 from jaxglm.runtime.matrix import TiledMatrix
 from jaxglm.runtime.placement import compiled
@@ -47,7 +47,7 @@ def unit_row_gram(matrix: TiledMatrix, used: np.ndarray) -> np.ndarray:
 def _tile_gram(rows: Rows) -> jax.Array:
     design = jnp.pad(rows.X.astype(jnp.float64), [(1, 0), (0, 0)], constant_values=1)
     squared_lengths = (design * design).sum(axis=0) + (rows.codes is not None)
-    return grams((rows.weights / squared_lengths)[None], rows._replace(X=design))[0]
+    return grams_of(packed_grams((rows.weights / squared_lengths)[None], rows._replace(X=design)))[0]
 
 
 def smallest_remainder(gram: np.ndarray) -> float:

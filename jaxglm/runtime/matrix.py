@@ -118,9 +118,10 @@ class TiledMatrix:
         """Each block's rows, and its values on the host as (columns, rows)."""
         return ((span, self.stretch(span)) for span in self.tiling.spans)
 
-    def stretch(self, span: slice) -> np.ndarray:
+    def stretch(self, span: slice, columns: Any = slice(None)) -> np.ndarray:
+        """`columns` picks among those in the tiles."""
         turn = self.tiling.spans.index(span)
-        tiles = np.asarray(self.blocks[turn])[: len(self.tiling.blocks[turn]), : self._n_tiled]
+        tiles = np.asarray(self.blocks[turn])[: len(self.tiling.blocks[turn]), : self._n_tiled][:, columns]
         return self._in_full(np.concatenate(tiles, axis=1)[:, : span.stop - span.start], span)
 
     def take(self, rows: np.ndarray) -> np.ndarray:

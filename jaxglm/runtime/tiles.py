@@ -20,7 +20,8 @@ from jaxglm.runtime.threads import parallel_map
 _TILE = 1024
 _SMALL_TABLE = 4 * _TILE
 _MOST_TILES = 32
-_BLOCK_VALUES = 2**22
+# A block's values, and its working values, which set how long Ctrl-C may wait.
+_BLOCK_VALUES, _BLOCK_WORK = 2**21, 2**25
 _LIGHT_VALUES = 2**19
 _LONGEST_GPU_TILE = 2**20
 _LEAST_GPU_SHARE = 2**18
@@ -86,9 +87,11 @@ class Tiling:
     ) -> "Tiling":
         """`values_per_row(width)` is the working memory that a row needs."""
         small = n_rows <= _SMALL_TABLE
-        width = bucket(n_columns, 8 if small else 4)
+        width = bucket(n_columns, 8 if small or n_columns > 32 else 4, per_doubling=4 if small else 8)
         length = tile_length(n_rows, width, values_per_row(width), placement, values_per_tile)
-        tiles = min(power_of_two_below(_BLOCK_VALUES / length / values_per_row(width)), _MOST_TILES)
+        tiles = min(
+            power_of_two_below(min(_BLOCK_VALUES / width, _BLOCK_WORK / values_per_row(width)) / length), _MOST_TILES
+        )
         is_light = n_rows * values_per_row(width) <= _LIGHT_VALUES and len(placement.devices) == 1
         return cls(n_rows, tiles if placement.on_cpu and not small else 1, width, length, placement, is_light)
 
