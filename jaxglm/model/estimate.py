@@ -73,7 +73,6 @@ def estimate(problem: Problem, options: Options, start: np.ndarray | None = None
         return Estimate(problem, found.params, None, float(found.loglik), int(found.steps))
     if not suits_working_set(problem):
         return _by_newton(problem, options, start, near)
-    start = problem.start() if start is None else start
     params, last = working_sets(problem, start, lambda part, start: _by_newton(part, options, start, near))
     return Estimate(problem, params, None, last.loglik, last.steps)
 

@@ -22,14 +22,17 @@ def suits_working_set(problem: Problem) -> bool:
     return is_sparse and problem.matrix.n_columns >= _MANY_COLUMNS and problem.matrix.indicators is None
 
 
-def working_sets(problem: Problem, start: np.ndarray, maximum: Callable[[Problem, np.ndarray], Any]) -> tuple[Any, Any]:
+def working_sets(
+    problem: Problem, start: np.ndarray | None, maximum: Callable[[Problem, np.ndarray], Any]
+) -> tuple[Any, Any]:
     """The parameters, and the last result of `maximum`, which fits some columns from a start.
 
     It only ends once the score on all columns shows that no other would leave zero.
     """
     layout, shrinkage, n_columns = problem.layout, problem.shrinkage, problem.matrix.n_columns
     assert shrinkage is not None
-    params, kept, found, size = start, np.zeros(n_columns, bool), None, _FEWEST
+    params = problem.start() if start is None else start
+    kept, found, size = np.zeros(n_columns, bool), None, _FEWEST
     for turn in itertools.count(1):
         pull = np.abs(problem.score(params)) / (problem.total_weight * shrinkage.lasso).clip(1e-300)
         urgency = layout.split(np.where(params != 0, np.inf, problem.free * pull))[1].max(axis=1)
