@@ -1,7 +1,8 @@
 """The public functions of `jaxglm.core`."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,10 +43,7 @@ def loglik_rows(
     offset: ArrayLike | None = None,
 ) -> Array:
     """Each row's log-likelihood, times its weight. The arguments are those of `loglik`."""
-    layout, params, rows = _prepare_at(params, X, y, family, n_levels, weights, offset)
-    values = layout.loglik(layout.row_predictors(params, rows), rows.y)
-    values = values + layout.family.saturated(rows.y) if layout.family.numeric else values
-    return jnp.where((rows.weights == 0) & ~jnp.isfinite(values), 0, rows.weights * values)
+    return _at(_loglik_rows, family, n_levels, params, X, y, weights, offset)
 
 
 @on_any_mesh()
@@ -78,7 +76,7 @@ def score(
     offset: ArrayLike | None = None,
 ) -> Array:
     """The gradient of `loglik` in `params`."""
-    return exact.score(*_prepare_at(params, X, y, family, n_levels, weights, offset))
+    return _at(exact.score, family, n_levels, params, X, y, weights, offset)
 
 
 @on_any_mesh()
@@ -92,7 +90,7 @@ def hessian(
     offset: ArrayLike | None = None,
 ) -> Array:
     """The Hessian of `loglik` in `params`: minus the observed information."""
-    return -exact.derivatives(*_prepare_at(params, X, y, family, n_levels, weights, offset)).information
+    return _at(_hessian, family, n_levels, params, X, y, weights, offset)
 
 
 @on_any_mesh(per_row=True)
@@ -106,8 +104,7 @@ def probs(
     offset: ArrayLike | None = None,
 ) -> Array:
     """The probabilities, as (rows, levels), or a numeric response's mean. `y` and `weights` may be None."""
-    layout, params, rows = _prepare_at(params, X, None, family, n_levels, None, offset)
-    return layout.fitted(layout.link(*layout.eta(params, rows))).T
+    return _at(_probs, family, n_levels, params, X, None, None, offset)
 
 
 @on_any_mesh()
@@ -130,12 +127,26 @@ def fit(
             n_levels = int(y.max() if isinstance(y, Array) else np.max(y)) + 1
         except jax.errors.ConcretizationTypeError:
             raise DataError("Pass n_levels: under jit or vmap it cannot be read from y.") from None
-    layout = _layout(family, n_levels or 2)
-    return _fit(layout, _rows(layout, jnp.asarray(X), y, weights, offset))
+    return _fit(_layout(family, n_levels or 2), *_arrays(X, y, weights, offset))
+
+
+def _loglik_rows(layout: Layout, params: Array, rows: Rows) -> Array:
+    values = layout.loglik(layout.row_predictors(params, rows), rows.y)
+    values = values + layout.family.saturated(rows.y) if layout.family.numeric else values
+    return jnp.where((rows.weights == 0) & ~jnp.isfinite(values), 0, rows.weights * values)
+
+
+def _hessian(layout: Layout, params: Array, rows: Rows) -> Array:
+    return -exact.derivatives(layout, params, rows).information
+
+
+def _probs(layout: Layout, params: Array, rows: Rows) -> Array:
+    return layout.fitted(layout.link(*layout.eta(params, rows))).T
 
 
 @partial(jax.jit, static_argnums=0)
-def _fit(layout: Layout, rows: Rows) -> Solution:
+def _fit(layout: Layout, *arrays: Any) -> Solution:
+    rows = _rows(layout, *arrays)
     X, centre, scale = solver.standardised(rows.X[None], rows.weights[None])
     found = _solve(layout, rows._replace(X=X[0]))
 
@@ -182,37 +193,38 @@ def _layout(family: Family, n_levels: int) -> Layout:
     return Layout(family, int(n_levels))
 
 
-def _prepare_at(
-    params: ArrayLike,
-    X: ArrayLike,
-    y: ArrayLike | None,
-    family: str | Family,
-    n_levels: int | None,
-    weights: ArrayLike | None,
-    offset: ArrayLike | None,
-) -> tuple[Layout, Array, Rows]:
-    family, params, X = as_family(family), jnp.asarray(params), jnp.asarray(X)
+def _arrays(*values: ArrayLike | None) -> list[Any]:
+    return [None if part is None else jnp.asarray(part) for part in values]
+
+
+def _at(function: Callable[..., Array], family: str | Family, n_levels: int | None, *values: ArrayLike | None) -> Array:
+    """`function(layout, params, rows)` as one program, even where the caller uses no `jit`."""
+    family, (params, X, *per_row) = as_family(family), _arrays(*values)
     n_columns = X.shape[-1]
     implied = 1 + (params.size // (n_columns + 1) if family.slopes_per_level else params.size - n_columns)
-    layout = _layout(family, n_levels or family.fixed_levels or implied)
-    rows = _rows(layout, X.astype(jnp.result_type(params, X)), y, weights, offset)
+    return _compiled_at(function, _layout(family, n_levels or family.fixed_levels or implied), params, X, *per_row)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _compiled_at(function: Callable[..., Array], layout: Layout, params: Array, X: Array, *per_row: Any) -> Array:
+    rows, n_columns = _rows(layout, X.astype(jnp.result_type(params, X)), *per_row), X.shape[-1]
     if params.shape != (layout.n_params(n_columns),):
         raise DataError(
             f"params has shape {params.shape}, but {layout.n_intercepts} intercepts and {n_columns} columns "
             f"need {layout.n_params(n_columns)} values. X must not hold a constant column."
         )
-    return layout, params.astype(rows.X.dtype), rows
+    return function(layout, params.astype(rows.X.dtype), rows)
 
 
-def _rows(layout: Layout, X: Array, y: ArrayLike | None, weights: ArrayLike | None, offset: ArrayLike | None) -> Rows:
+def _rows(layout: Layout, X: Array, y: Array | None, weights: Array | None, offset: Array | None) -> Rows:
     if X.ndim != 2:
         raise DataError(f"X must have shape (rows, columns), not {X.shape}.")
     if offset is not None and layout.family.slopes_per_level:
         raise DataError(f"The {layout.family.title} family takes no offset.")
     X = X.astype(jnp.result_type(X, float))
 
-    def per_row(name: str, values: ArrayLike | None, default: int) -> Array:
-        values = jnp.full(len(X), default) if values is None else jnp.asarray(values)
+    def per_row(name: str, values: Array | None, default: int) -> Array:
+        values = jnp.full(len(X), default) if values is None else values
         if values.shape != (len(X),):
             raise DataError(f"{name} has shape {values.shape}, but X has {len(X)} rows.")
         return values.astype(X.dtype)
