@@ -115,7 +115,9 @@ class _Outcomes:
         design, places, level_sets = self.loaded.design, {}, []
         level_set_of = np.full(len(self.outcomes), -1)
         for number, response in self.responses.items():
-            if (key := (*response.model_levels, response.first, len(response.left_out))) not in places:
+            if (
+                key := (repr(response.levels), response.reference, response.first, len(response.left_out))
+            ) not in places:
                 try:
                     level_sets.append(LevelSet.of(design, response, self.options))
                     places[key] = len(level_sets) - 1

@@ -31,7 +31,7 @@ class Column:
         if isinstance(values, np.ma.MaskedArray):
             values = pd.Series(values)
         if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
-            values = np.asarray(values)
+            values = values.to_numpy() if isinstance(values, pd.Series) else np.asarray(values)
             if values.dtype.kind == "f" or (values.dtype == np.uint64 and values.max(initial=0) >= 2**63):
                 return cls(name, values.astype(np.float64, copy=False), np.isnan(values))
             return cls(

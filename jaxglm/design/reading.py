@@ -95,8 +95,8 @@ def from_right_side(
     design = _selected(table, list(columns.values()), [], request)
     selection = design.selection.compacted()
     outcomes = [
-        Outcome.read(table.column(name).take(selection.source), request.needs, request.levels_given)
-        for name in responses
+        Outcome.read(column.take(selection.source), request.needs, request.levels_given)
+        for column in table.columns(responses)
     ]
     design = replace(design, selection=selection, formula=formula)
     design, X = _encoded(design, parts, columns, captured, request.needs, outcomes)

@@ -148,7 +148,7 @@ class Outcome:
         if key not in memo:
             memo[key] = self._settled_labels(seen, needs, levels, reference)
         response, is_same = memo[key]
-        y = self.codes.astype(np.int32) if is_same else response.y[self.codes]
+        y = self.codes if is_same else response.y[self.codes]
         return Response(
             self.name,
             response.levels,

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -52,6 +52,16 @@ class Table:
             raise DataError(f"Several columns are named {name!r}. Rename or drop all but one.")
         values = self._frame[name]
         return Column.read(str(name), values if isinstance(values, pd.Series) else _to_pandas(values)).take(self._rows)
+
+    def columns(self, names: Sequence[Any]) -> Iterator[Column]:
+        """Numbers of one type come as a block, as pandas takes longer to make a Series than we take to read it."""
+        if self.is_indexed and all(self.names[name] == 1 for name in names):
+            block = self._frame.loc[:, pd.Index(names)]
+            dtype, *others = set(block.dtypes)
+            if not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+                by_name = zip(names, block.to_numpy().T, strict=True)
+                return (Column.read(str(name), values).take(self._rows) for name, values in by_name)
+        return map(self.column, names)
 
     def beside(self, name: str, values: Any) -> Column:
         """A column of this table by its name, or else one value for each of its rows."""

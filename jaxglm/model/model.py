@@ -158,7 +158,7 @@ def problem_of(objective: Objective, design: Design, matrix: TiledMatrix, y: np.
     return Problem(
         **vars(objective),
         matrix=matrix,
-        y=y,
+        y=y if objective.layout.family.numeric else y.astype(np.int32, copy=False),
         weights=design.row_weights(),
         offset=design.row_offsets(),
         sampling=design.row_sampling(),
