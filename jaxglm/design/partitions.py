@@ -159,9 +159,10 @@ class Reader:
             if is_labelled(value := _evaluated(factor, used, rows.captured)):
                 codes.append(as_column(factor.text, value, selection.n_rows).labels()[0])
         numbers = [column.values for column in used.values() if column.is_number]
+        numbers += [] if rows.outcome.numbers is None else [rows.outcome.numbers]
         special = [
             *(pd.Series(values).drop_duplicates().index.to_numpy()[: MAX_COLUMNS + 2] for values in codes),
-            *([values.argmin(), values.argmax()] for values in numbers),
+            *map(_extreme_rows, numbers),
         ]
         table_rows = rows.design.table_rows()
         distinct = table_rows if selection.count_column is None else np.unique(table_rows)
@@ -169,6 +170,15 @@ class Reader:
         taken = np.union1d(sampled, table_rows[np.concatenate(special)])
         stands_for = np.where(np.isin(taken, sampled), len(distinct) / len(sampled), 1)
         return Survey(partition.iloc[taken], stands_for, selection.has_fractional_weights())
+
+
+def _extreme_rows(values: np.ndarray, strip: int = 4096) -> list[int]:
+    """Found within a strip, as `argmin` first copies a read-only column."""
+    starts, rows = np.arange(0, len(values), strip), []
+    for extreme, find in ((np.minimum, np.argmin), (np.maximum, np.argmax)):
+        start = starts[find(extreme.reduceat(values, starts))]
+        rows.append(start + find(values[start : start + strip]))
+    return rows
 
 
 def _evaluated(factor: Expression, columns: Mapping[str, Column], captured: Mapping[str, Any]) -> Any:

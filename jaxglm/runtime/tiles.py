@@ -6,6 +6,7 @@ the call, so the spare ones in a block are never read.
 """
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -25,6 +26,9 @@ _BLOCK_VALUES, _BLOCK_WORK = 2**21, 2**25
 _LIGHT_VALUES = 2**19
 _LONGEST_GPU_TILE = 2**20
 _LEAST_GPU_SHARE = 2**18
+# Dask sets this for its workers. Each buffer over 64 kB then costs fresh pages, and XLA takes one for every tile.
+_TRIMS_MEMORY = "MALLOC_TRIM_THRESHOLD_" in os.environ
+_UNTRIMMED_VALUES = 2**13
 
 
 def bucket(size: int, step: int, per_doubling: int = 4) -> int:
@@ -60,6 +64,8 @@ def tile_length(n_rows: int, width: int, values_per_row: int, placement: Placeme
     if not placement.on_cpu and n_rows > _SMALL_TABLE:
         share = max(n_rows / len(placement.devices), min(n_rows, _LEAST_GPU_SHARE))
         wanted = min(4 ** math.ceil(math.log(share, 4)), _LONGEST_GPU_TILE)
+    elif _TRIMS_MEMORY and n_rows > _SMALL_TABLE and width**2 <= _UNTRIMMED_VALUES:
+        wanted = min(wanted, power_of_two_below(_UNTRIMMED_VALUES / width))
     # Each tile adds to a (width, width) matrix, or to `values_per_tile`, which must stay small beside the tile itself.
     length = min(wanted, max(affordable, 16, 8 * power_of_two_below(width)))
     return max(length, power_of_two_below(min(2 * values_per_tile / values_per_row, 2 * n_rows, _LONGEST_GPU_TILE)))
