@@ -69,6 +69,16 @@ def exact_loglik(family, params, x, y):
 
 
 @over(ALL)
+def test_every_probability_agrees_with_the_likelihood(family):
+    levels = family.fixed_levels or 5
+    params = np.r_[np.linspace(-3, 2, levels - 1), [1.0, -0.5, 2.0, 0.3][: (levels - 1) ** family.slopes_per_level]]
+    x, y = (part.ravel() for part in np.meshgrid(np.r_[-GRID, GRID, -1e4, 1e4], np.arange(levels)))
+    want = np.exp(jg.core.loglik_rows(params, x[:, None], y, family))
+    got = np.asarray(jg.core.probs(params, x[:, None], None, family))[np.arange(len(y)), y]
+    np.testing.assert_allclose(got, want, 1e-11, 1e-300, equal_nan=False)
+
+
+@over(ALL)
 def test_row_loglik_score_and_hessian(family):
     params = {2: [0.25, 1.0], 3: [-0.5, 0.75, 1.0] + [-0.5] * family.slopes_per_level}[n_levels(family)]
     axes = np.eye(len(params), dtype=int)

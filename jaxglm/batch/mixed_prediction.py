@@ -21,6 +21,7 @@ from jaxglm.model.prediction import (
     Kind,
     Positions,
     Query,
+    first_level,
     is_one_column,
     labelled,
     n_values,
@@ -116,7 +117,7 @@ def _values(
         intercepts, slopes = layout.split(params[:, position[rows]])
         eta = np.einsum("pkn,np->kn", slopes, X[rows])
         z = layout.link(intercepts, layout.with_offset(eta, None if offsets is None else offsets[rows]))
-        values[:, rows] = z if kind == "link" else fitted_at(layout, z, placement)
+        values[:, rows] = z if kind == "link" else fitted_at(layout, z, placement, first_level(layout, kind))
 
     order = np.argsort(position, kind="stable")
     bounds = np.searchsorted(position[order], np.arange(len(numbers) + 1))
@@ -127,7 +128,7 @@ def _values(
         own = values_of(fit._model, fit._estimate, kind, X[rows], None if offsets is None else offsets[rows])
         own[:, fit._model.basis.breaks_relations(X[rows])] = np.nan
         values[:, rows] = (
-            _among_shared_levels(own, fit._model.response, response, kind, layout) if layout.n_levels else own
+            _among_shared_levels(own, fit._model.response, response, kind, layout) if layout.n_levels > 2 else own
         )
     return values
 

@@ -217,6 +217,8 @@ class Layout:
 
     def probs(self, z: Array, possible: Array | None = None) -> Array:
         """The probability of every level, as (levels, rows), from `link`. It is NaN in a row whose curves cross."""
+        if possible is None and (probs := self.family.probs(z)) is not None:
+            return probs
 
         def of_level(level: Array, seen: Predictors) -> Array:
             return self.loglik_at(seen, jnp.full(z.shape[1], level), possible)

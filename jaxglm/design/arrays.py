@@ -24,7 +24,7 @@ class Matrix:
     def read(cls, name: str, X: Any) -> "Matrix":
         refuse_lazy(name, X)
         X = X.to_frame() if isinstance(X, pd.Series) else X
-        if isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X):
+        if isinstance(X, pd.DataFrame) or (not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)):
             table = Table(X)
             rows = Table.of_rows(table.index, table.is_indexed)
             if table.is_indexed and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(X.dtypes)):

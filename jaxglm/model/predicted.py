@@ -30,26 +30,30 @@ def link(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) ->
     return np.where(signs == 0, z, np.where(signs == 0, 1, signs) * np.inf)
 
 
-def fitted(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None) -> np.ndarray:
-    """The probabilities, or a numeric response's mean."""
+def fitted(model: Model, estimate: Estimate, X: Any, offset: np.ndarray | None, first: int = 0) -> np.ndarray:
+    """The probabilities of the levels from `first` on, or a numeric response's mean."""
     layout, placement = model.layout, model.placement
     if estimate.limit is None:
-        return fitted_at(layout, _finite_part(model, estimate, X, offset), placement)
+        return fitted_at(layout, _finite_part(model, estimate, X, offset), placement, first)
     if layout.family.splits_stand_alone and not margins.is_single_peaked(layout):
         z = link(model, estimate, X, offset)
         # Two infinite ends leave a level between them undefined, where two huge ones leave it empty.
-        return fitted_at(layout, z if layout.family.numeric else z.clip(-_HUGE, _HUGE), placement)
+        return fitted_at(layout, z if layout.family.numeric else z.clip(-_HUGE, _HUGE), placement, first)
     z = _finite_part(model, estimate, X, offset)
     possible, undecided = _survivors(model, estimate.limit, X, np.isfinite(z[0]))
-    return np.where(undecided, np.nan, fitted_at(layout, z, placement, possible))
+    return np.where(undecided[first:], np.nan, fitted_at(layout, z, placement, first, possible))
 
 
-def fitted_at(layout: Layout, z: np.ndarray, placement: Placement, possible: Any = None) -> np.ndarray:
-    values_per_row = 4 * (layout.n_intercepts + 1) * layout.predictors_per_row
-    values = map_rows(compiled(Layout.fitted, layout), values_per_row, placement, z, possible)
+def fitted_at(layout: Layout, z: np.ndarray, placement: Placement, first: int = 0, possible: Any = None) -> np.ndarray:
+    values_per_row = 4 * (layout.n_intercepts + 1) * (1 if possible is None else layout.predictors_per_row)
+    values = map_rows(compiled(_fitted_from, layout, first), values_per_row, placement, z, possible)
     if np.isnan(z[0]).any():
         values[:, np.isnan(z).all(axis=0)] = np.nan
     return values
+
+
+def _fitted_from(layout: Layout, first: int, z: Any, possible: Any) -> Any:
+    return layout.fitted(z, possible)[first:]
 
 
 def fitted_rows(model: Model) -> tuple[np.ndarray, np.ndarray | None]:

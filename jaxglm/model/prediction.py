@@ -135,7 +135,12 @@ def check_kind(family: Family, kind: str) -> None:
 
 
 def n_values(layout: Layout, kind: Kind) -> int:
-    return layout.n_intercepts if kind == "link" else max(layout.n_levels, 1)
+    return layout.n_intercepts if kind == "link" else max(layout.n_levels, 1) - first_level(layout, kind)
+
+
+def first_level(layout: Layout, kind: Kind) -> int:
+    """A binary response is the probability of its event alone."""
+    return int(kind == "response" and layout.family.fixed_levels == 2)
 
 
 def is_one_column(family: Family, kind: Kind) -> bool:
@@ -145,7 +150,9 @@ def is_one_column(family: Family, kind: Kind) -> bool:
 
 
 def values_of(model: Model, estimate: Estimate, kind: Kind, X: Any, offsets: np.ndarray | None) -> np.ndarray:
-    return (predicted.link if kind == "link" else predicted.fitted)(model, estimate, X, offsets)
+    if kind == "link":
+        return predicted.link(model, estimate, X, offsets)
+    return predicted.fitted(model, estimate, X, offsets, first_level(model.layout, kind))
 
 
 def labelled(family: Family, response: Response, kind: Kind, values: np.ndarray, index: pd.Index) -> Any:

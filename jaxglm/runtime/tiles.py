@@ -170,8 +170,9 @@ def map_rows(kernel: Callable[..., Any], values_per_row: int, placement: Placeme
     """`kernel` over stretches of host arrays whose last axis is the rows, joined again on the host."""
     n_rows = per_row[0].shape[-1]
     length = tile_length(n_rows, 1, values_per_row, placement)
-    if placement.on_cpu and n_rows > 16 * length:
-        length *= max(8, power_of_two_below(2**20 / (length * values_per_row)))
+    long = max(8 * length, power_of_two_below(2**20 / max(values_per_row, 16)))
+    if placement.on_cpu and n_rows > min(16 * length, long / 2):
+        length = long
 
     def padded(values: np.ndarray) -> np.ndarray:
         tile = aligned_empty((1, *values.shape[:-1], length), values.dtype)

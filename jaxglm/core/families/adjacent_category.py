@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxglm.core.families.base import OrdinalFamily, split_numbers
-from jaxglm.core.families.categorical import log_share
+from jaxglm.core.families.categorical import log_share, shares
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ class AdjacentCategory(OrdinalFamily):
         if not self.canonical:
             return super().limit_loglik(z, y, possible)
         return log_share(jnp.where(possible, self._log_odds_against(z, y), -jnp.inf), y)
+
+    def probs(self, z: Array) -> Array:
+        most = jnp.finfo(z.dtype).max / (2 * len(z))
+        scores = lax.cumsum(-self.distribution.log_odds(z).clip(-most, most))
+        likeliest = jnp.where(scores.max(axis=0) > 0, scores.argmax(axis=0) + 1, 0)
+        return shares(self._log_odds_against(z, likeliest))
 
     def _log_odds_against(self, z: Array, y: Array) -> Array:
         log_odds = self.distribution.log_odds(z)

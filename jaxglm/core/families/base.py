@@ -98,6 +98,10 @@ class Family(ABC):
         """`loglik` in a limit where the levels that are not `possible` (levels, rows) have lost their contests."""
         raise NotImplementedError
 
+    def probs(self, z: Array) -> Array | None:
+        """Of every level, as (levels, rows), if there is a quicker way than `loglik` of each."""
+        return None
+
     @abstractmethod
     def start(self, observed: Any) -> Any:
         """Intercepts that roughly reproduce the `observed` counts of the levels, or the mean of a numeric response."""

@@ -13,14 +13,23 @@ from jaxglm.core.families.base import Family, split_numbers
 
 def log_share(scores: Array, y: Array) -> Array:
     """log softmax(scores)[y] for each row of (levels, rows), accurate when one level takes nearly all."""
+    behind, rest = _against_leader(scores)
+    return jnp.where(split_numbers(scores) == y, behind, 0).sum(axis=0) - jnp.log1p(rest)
+
+
+def shares(scores: Array) -> Array:
+    behind, rest = _against_leader(scores)
+    return jnp.exp(behind) / (1 + rest)[None]
+
+
+def _against_leader(scores: Array) -> tuple[Array, Array]:
+    """Each score less the highest, and the others' odds against it, which rounding would lose beside its own 1."""
     level = split_numbers(scores)
-    # The leading level enters as an exact 1, so that the others are not lost in rounding beside it.
     highest = lax.stop_gradient(scores).max(axis=0)
     leads = level == jnp.where(scores == highest, level, 0).max(axis=0)
     behind = scores - jnp.where(leads, scores, 0).sum(axis=0)
     behind = jnp.where(leads, 0, behind)
-    rest = jnp.where(leads, 0, jnp.exp(behind)).sum(axis=0)
-    return jnp.where(level == y, behind, 0).sum(axis=0) - jnp.log1p(rest)
+    return behind, jnp.where(leads, 0, jnp.exp(behind)).sum(axis=0)
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,9 @@ class Categorical(Family):
 
     def limit_loglik(self, z: Array, y: Array, possible: Array) -> Array:
         return log_share(jnp.where(possible, self.level_scores(z), -jnp.inf), y)
+
+    def probs(self, z: Array) -> Array:
+        return shares(self.level_scores(z))
 
     def start(self, observed: Any) -> Any:
         return namespace(observed).log(observed[1:] / observed[0])

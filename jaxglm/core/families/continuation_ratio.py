@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxglm.core.families.base import OrdinalFamily, split_numbers
 from jaxglm.errors import DataError
@@ -37,6 +37,13 @@ class ContinuationRatio(OrdinalFamily):
         reached = self._reaches(y, split)
         steps = self.distribution.log_side(jnp.where(reached, z, 0), y <= split)
         return jnp.where(reached, steps, 0).sum(axis=0)
+
+    def probs(self, z: Array) -> Array:
+        order = slice(None, None, -1 if self.reverse else 1)
+        stops, passes = (
+            self.distribution.log_side(z[order], jnp.array(side != self.reverse)) for side in (True, False)
+        )
+        return jnp.exp(jnp.pad(lax.cumsum(passes), ((1, 0), (0, 0))) + jnp.pad(stops, ((0, 1), (0, 0))))[order]
 
     def contests(self, y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
         split = np.arange(n_levels - 1)[:, None]
