@@ -21,8 +21,8 @@ from jaxglm.runtime.placement import Placement
 
 # On a CPU, larger members are quicker as single fits, which spread their rows over the cores.
 _MOST_CPU_ROWS = 2**14
-# Padding this many rows takes a few hundredths of a second; another bucket takes seconds to compile.
-_CHEAP_PADDING = 2**18
+# Padding this many rows takes under a tenth of a second; another bucket takes seconds to compile.
+_CHEAP_PADDING = 2**20
 # A further number of levels means a further program, which must pay for its compilation.
 _LEAST_WITH_FEWER_LEVELS = 200
 
