@@ -72,6 +72,17 @@ def test_a_table_of_counts_from_parquet_takes_few_passes(tmp_path, passes):
     assert len(passes) <= 8
 
 
+def test_counts_that_a_sample_would_miss():
+    data = pd.DataFrame({"a": np.arange(200_000) % 7, "b": np.arange(200_000) % 7, "x": np.arange(200_000) % 11})
+    data.loc[[70_001, 150_003], ["a", "b", "x"]] = [[4, 3, 4], [3, 1, 6]]
+    assert_same_fit(*(jg.fit("I(a - b) ~ x", table, "poisson") for table in (dd.from_pandas(data, 2), data)))
+
+
+def test_groups_need_a_name():
+    with pytest.raises(jg.DataError, match="by must be the name"):
+        jg.fit_groups(FORMULA, dd.from_pandas(rich_table(jg.Bernoulli()), 2), "bernoulli", by=None)
+
+
 def test_an_unreadable_partition_is_an_error(tmp_path):
     dd.from_pandas(rich_table(jg.Bernoulli()), 4).to_parquet(tmp_path)
     table = dd.read_parquet(tmp_path)

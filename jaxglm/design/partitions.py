@@ -106,7 +106,7 @@ class Reader:
         by, table = [by] if isinstance(by, str) else by, Table(_no_rows(data))
         named = {name: [getattr(request, name)] for name in ("weights", "sampling_weights", "offset", "cluster")}
         for option, names in (named | {"by": by if isinstance(by, list | tuple) else [by]}).items():
-            if not all(isinstance(name, str | None) for name in names):
+            if not all(isinstance(name, str) or (name is None and option != "by") for name in names):
                 raise DataError(f"With a Dask DataFrame, {option} must be the name of a column.")
         parts = parsed_parts(formula, list(table.names), request, by).values()
         columns, captured = gather(parts, table, scope)
