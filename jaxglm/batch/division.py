@@ -1,6 +1,5 @@
 """Members that each own some rows of one design: groups, and the data sets of a stack."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import compress
@@ -21,8 +20,8 @@ from jaxglm.runtime.placement import Placement
 
 # On a CPU, larger members are quicker as single fits, which spread their rows over the cores.
 _MOST_CPU_ROWS = 2**14
-# Padding this many rows takes under a tenth of a second; another bucket takes seconds to compile.
-_CHEAP_PADDING = 2**20
+# Padding this many rows takes about a tenth of a second; another bucket takes seconds to compile.
+_CHEAP_PADDING = 2**21
 # A further number of levels means a further program, which must pay for its compilation.
 _LEAST_WITH_FEWER_LEVELS = 200
 
@@ -160,15 +159,12 @@ class Division:
         return fields | {"X": shape.matrices(X), "y": shape.vectors(y, y_dtype), "weights": weights}
 
 
-def _by_size(members: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
+def _by_size(members: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
     """Buckets of members of similar size, so that a huge one does not pad the rest."""
-    members = members[np.argsort(-sizes[members], kind="stable")]
+    buckets: list[np.ndarray] = []
     while len(members):
-        padding = sizes[members[0]] - sizes[members]
-        # A bucket takes all down to a third of its longest, and any more whose padding is cheap.
-        taken = max(
-            np.count_nonzero(3 * sizes[members] >= sizes[members[0]]),
-            np.count_nonzero(padding.cumsum() <= _CHEAP_PADDING),
-        )
-        yield np.sort(members[:taken])
-        members = members[taken:]
+        is_similar = 3 * sizes[members] >= sizes[members].max()
+        similar, members = members[is_similar], members[~is_similar]
+        joins_last = buckets and (sizes[buckets[-1]].max() - sizes[similar]).sum() <= _CHEAP_PADDING
+        buckets.append(np.union1d(buckets.pop(), similar) if joins_last else similar)
+    return buckets
