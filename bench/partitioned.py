@@ -32,7 +32,10 @@ def write(folder: Path, n_rows: int) -> list[Path]:
         y = (X @ slopes + rng.logistic(size=len(X)) > 0).astype(np.int8)
         paths.append(folder / f"{number:04}.parquet")
         pd.DataFrame(X, columns=COLUMNS).assign(y=y).to_parquet(paths[-1], compression=None, use_dictionary=False)
-    os.sync()  # or the first contender would share the machine with the writing
+    # Otherwise the first contender alone would pay for finishing the writes and filling the cache.
+    os.sync()
+    for path in paths:
+        path.read_bytes()
     return paths
 
 
