@@ -4,6 +4,7 @@ import pytest
 
 import jaxglm as jg
 from jaxglm.model import estimate, structure
+from jaxglm.model.whitening import Whitening
 from tests.support import VARIANTS, assert_same_fit, over_variants, quiet, rich_table
 
 FORMULA = "y ~ x + z + g"
@@ -69,6 +70,20 @@ def test_a_wide_fit_that_is_separated_raises(formula, tol, make_wide):
     make_wide()
     with pytest.raises(jg.ConvergenceError, match=r"separated.*ridge"):
         jg.fit(formula, data[(data.g != "c") | (data.y != 2)], "categorical", tol=tol)
+
+
+def test_separation_is_found_by_a_probe_that_nearly_misses_its_direction(make_wide, monkeypatch):
+    data, reachable = rich_table(jg.Poisson()), Whitening.reachable
+
+    def unlucky(whitening, move):
+        flat = np.linalg.lstsq(whitening.left, np.eye(len(move))[4])[0]  # the slope of g == "c"
+        flat, move = flat / np.linalg.norm(flat), reachable(whitening, move)
+        return move + (1e-4 - move @ flat) * flat
+
+    make_wide()
+    monkeypatch.setattr(Whitening, "reachable", unlucky)
+    with pytest.raises(jg.ConvergenceError, match="flat in some direction"):
+        jg.fit(FORMULA, data.assign(y=data.y * (data.g != "c")), "poisson")
 
 
 @pytest.mark.parametrize("options", [{"solver": "newton"}, {"penalty": jg.ElasticNet(1, 1)}, {"penalty": jg.Firth()}])

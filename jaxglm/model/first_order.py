@@ -31,8 +31,8 @@ _FLATTEST = 1e-4
 _LOOSEST = 1e-3
 _ROUGH_DOWN_TO = 1e-2
 # Also about the chance that the probe misses a flat direction.
-_PROBE_RESIDUAL = 1e-3
-_MOST_PROBE_STEPS = 200
+_PROBE_RESIDUAL = 1e-6
+_MOST_PROBE_STEPS = 400
 _PROBE_STRIDE = 3
 
 
