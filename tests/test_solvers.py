@@ -3,7 +3,7 @@ import optax
 import pytest
 
 import jaxglm as jg
-from jaxglm.model import estimate, structure
+from jaxglm.model import curvature, estimate, structure
 from jaxglm.model.whitening import Whitening
 from tests.support import VARIANTS, assert_same_fit, over_variants, quiet, rich_table
 
@@ -70,6 +70,20 @@ def test_a_wide_fit_that_is_separated_raises(formula, tol, make_wide):
     make_wide()
     with pytest.raises(jg.ConvergenceError, match=r"separated.*ridge"):
         jg.fit(formula, data[(data.g != "c") | (data.y != 2)], "categorical", tol=tol)
+
+
+@pytest.mark.parametrize("tol", [None, 1e-3])
+@pytest.mark.parametrize("family", [jg.Bernoulli(), jg.Categorical()], ids=str)
+def test_the_curvature_bound_alone_tells_one_row_from_separation(family, tol, make_wide, monkeypatch):
+    data = rich_table(family)
+    is_event = (data.g == "c") & (data.y == 1)
+    separated, finite = data[~is_event], data[~is_event | (data.index == is_event.idxmax())]
+    want = jg.fit(FORMULA, finite, family, weights="w")
+    make_wide()
+    monkeypatch.setattr(curvature, "_probe", lambda *_: False)
+    np.testing.assert_allclose(jg.fit(FORMULA, finite, family, weights="w", tol=tol).coef, want.coef, atol=tol or 1e-6)
+    with pytest.raises(jg.ConvergenceError, match="flat in some direction"):
+        jg.fit(FORMULA, separated, family, weights="w", tol=tol)
 
 
 def test_separation_is_found_by_a_probe_that_nearly_misses_its_direction(make_wide, monkeypatch):

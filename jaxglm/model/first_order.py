@@ -1,7 +1,6 @@
 """Optax solvers, which need only scores. They work in whitened coordinates, where the start's information is 1."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -9,13 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import linalg
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
 from jaxglm.core.layout import Layout, Rows
 from jaxglm.core.solver import sum_over_tiles
 from jaxglm.errors import ConvergenceError, DataError
+from jaxglm.model.curvature import is_finite
 from jaxglm.model.options import Options
 from jaxglm.model.problem import Problem
 from jaxglm.model.whitening import Whitening, whitening_of
@@ -26,14 +25,8 @@ _NEAR = 1e-2
 _MEMORY = 20
 _MOST_WARM_STEPS = 60
 _MOST_HALVINGS = 40
-# A direction with less than this share of the start's information suggests that there is no unique maximum.
-_FLATTEST = 1e-4
 _LOOSEST = 1e-3
 _ROUGH_DOWN_TO = 1e-2
-# Also about the chance that the probe misses a flat direction.
-_PROBE_RESIDUAL = 1e-6
-_MOST_PROBE_STEPS = 400
-_PROBE_STRIDE = 3
 
 
 def descend(problem: Problem, options: Options, start: np.ndarray | None) -> tuple[np.ndarray, bool]:
@@ -53,11 +46,7 @@ def rough_descent(problem: Problem, tol: float) -> np.ndarray:
 
 
 def wide_maximum(problem: Problem, options: Options, start: np.ndarray | None) -> newton.Maximum:
-    """For a problem whose Hessian is too large to form. It has no `cov`.
-
-    Along a direction of separation the curvature falls with the score, so the maximum counts as finite
-    once the least curvature is well above the decrement.
-    """
+    """For a problem whose Hessian is too large to form. It has no `cov`."""
     path = _Path(problem, start, rough=True)
     tightest = float(newton.default_tolerance(problem.total_weight, problem.dtype, inexact=True))
     state = "The likelihood is flat in some direction"
@@ -66,8 +55,7 @@ def wide_maximum(problem: Problem, options: Options, start: np.ndarray | None) -
         if not found.converged:
             state = f"The solver stopped after {found.steps} steps"
             break
-        least = min(max(_FLATTEST, 10 * found.decrement), 1e-2)
-        if problem.shrinkage is not None or path.has_curvature(found.params, least):
+        if problem.shrinkage is not None or is_finite(path.single, path.whitening, found, path.score_length):
             return found
     raise ConvergenceError(
         f"{state}. With {len(problem.free):,} parameters the data are probably separated, so that no maximum "
@@ -83,17 +71,18 @@ class _Path:
 
     def __init__(self, problem: Problem, start: np.ndarray | None, rough: bool = False) -> None:
         self.problem, self.start = problem, problem.start() if start is None else start
-        self._single = problem.with_rows(matrix=problem.matrix.in_single_precision()) if rough else problem
-        self.whitening, self.move = whitening_of(self._single), np.zeros(len(self.start))
+        self.single = problem.with_rows(matrix=problem.matrix.in_single_precision()) if rough else problem
+        self.whitening, self.move = whitening_of(self.single), np.zeros(len(self.start))
         self.ridge = np.zeros(len(self.start)) if problem.shrinkage is None else problem.shrinkage.ridge
         self.weight, self.unit, self.rough = problem.total_weight, problem.unit, rough and problem.layout.has_limits
+        self.score_length = np.inf  # whitened, where `follow` last stopped
 
     def params_at(self, move: np.ndarray) -> np.ndarray:
         return self.start + self.unit * self.whitening.colour(move)
 
     def loss(self, move: np.ndarray) -> tuple[float, np.ndarray]:
         params = self.params_at(move)
-        loglik, score = (self._single if self.rough else self.problem).value_and_score(params)
+        loglik, score = (self.single if self.rough else self.problem).value_and_score(params)
         value = (self.ridge @ params**2 / 2 - loglik / self.weight) / self.unit**2
         return value, self.whitening.whiten(self.ridge * params - score / self.weight) / self.unit
 
@@ -118,39 +107,8 @@ class _Path:
             if landed is None:
                 break
             self.move, value, gradient, steps = *landed, steps + 1
-        loglik = -value * self.weight * self.unit**2
+        loglik, self.score_length = -value * self.weight * self.unit**2, np.sqrt(self.weight * gradient @ gradient)
         return newton.Maximum(self.params_at(self.move), loglik, None, decrement, steps, decrement <= tol)
-
-    def has_curvature(self, params: np.ndarray, least: float) -> bool:
-        """Whether the whitened information has no eigenvalue under `least`.
-
-        That of some of the rows is a lower bound, and usually enough.
-        """
-        some = replace(self._single, stride=_PROBE_STRIDE)
-        return self._probe(some, params, least, _MOST_PROBE_STEPS // 5) or self._probe(
-            self._single, params, least, _MOST_PROBE_STEPS
-        )
-
-    def _probe(self, rows: Problem, params: np.ndarray, least: float, most_steps: int) -> bool:
-        """Conjugate gradients cannot reduce a random right side to nearly nothing without finding each small one."""
-        whitening = self.whitening
-        residual = direction = whitening.reachable(np.random.default_rng(0).normal(size=len(params)))
-        diagonal, beside, carried = [], [], 0.0
-        for _ in range(most_steps):
-            times = rows.total(exact.information_times, params, whitening.colour(direction))
-            times = whitening.whiten(times) / self.weight
-            squared = residual @ residual
-            length = squared / (direction @ times)
-            diagonal.append(1 / length + carried)
-            if not length > 0 or linalg.eigvalsh_tridiagonal(diagonal, beside)[0] < least:
-                return False
-            residual = residual - length * times
-            if residual @ residual < _PROBE_RESIDUAL**2:
-                return True
-            ratio = residual @ residual / squared
-            direction, carried = residual + ratio * direction, ratio / length
-            beside.append(np.sqrt(ratio) / length)
-        return False
 
     def _backtrack(
         self, move: np.ndarray, value: float, gradient: np.ndarray, step: np.ndarray, safeguarded: bool

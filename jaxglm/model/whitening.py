@@ -10,6 +10,7 @@ from jaxglm.core.layout import Rows
 from jaxglm.core.newton import among
 from jaxglm.model.problem import Problem
 from jaxglm.runtime.placement import compiled, precision_scope
+from jaxglm.runtime.threads import parallel_map
 
 
 class Whitening(NamedTuple):
@@ -56,7 +57,7 @@ def _kronecker(problem: Problem) -> Whitening:
     by_predictor, right = np.linalg.eigh(_row_information(problem))
     by_predictor = np.abs(by_predictor).clip(1e-10 * np.abs(by_predictor).max())
     kept = np.flatnonzero(problem.free.reshape(-1, layout.n_intercepts).any(axis=1))
-    gram = _mean_gram(problem)[kept][:, kept]
+    gram = gram_bound(problem, problem.row_weights, above=True)[kept][:, kept]
     left, stretch = np.zeros((problem.matrix.n_columns + 1,) * 2), np.ones((problem.matrix.n_columns + 1, len(right)))
     if problem.shrinkage is None:
         root = linalg.cholesky(gram)
@@ -78,19 +79,23 @@ def _row_information(problem: Problem) -> np.ndarray:
     return np.asarray(at.information)[: layout.n_intercepts, : layout.n_intercepts]
 
 
-def _mean_gram(problem: Problem) -> np.ndarray:
-    """Of [1, x]. It need not be exact, so it is in float32."""
-    tiling, size, weights = problem.matrix.tiling, problem.matrix.n_columns + 1, problem.row_weights
+def gram_bound(problem: Problem, weights: np.ndarray, above: bool) -> np.ndarray:
+    """Just above or below the Gram matrix of [1, x] per unit of the problem's weight, which is summed in float32."""
+    matrix, size = problem.matrix, problem.matrix.n_columns + 1
+    spans, roots = matrix.tiling.spans, np.sqrt(weights / problem.total_weight, dtype=np.float32)
 
-    def of_block(turn: int) -> np.ndarray:
-        span = tiling.spans[turn]
-        roots = np.sqrt(weights[span] / problem.total_weight, dtype=np.float32)
-        design = np.empty((size, len(roots)), np.float32)
-        design[0] = roots
-        np.multiply(problem.matrix.stretch(span), roots, out=design[1:])
+    def of_blocks(spans: list[slice]) -> np.ndarray:
+        first, last = spans[0].start, spans[-1].stop
+        design = np.empty((size, last - first), np.float32)
+        design[0] = roots[first:last]
+        for span in spans:
+            np.multiply(matrix.stretch(span), roots[span], out=design[1:, span.start - first : span.stop - first])
         return design @ design.T
 
+    # Fewer rows would take longer to add to the total than to multiply.
+    together = max(1, 2 * size // spans[0].stop)
     gram = np.zeros((size, size))
-    for part in tiling.map(of_block):
+    for part in parallel_map(of_blocks, [spans[turn : turn + together] for turn in range(0, len(spans), together)]):
         gram += part
-    return gram + max(1e-5, 1e-7 * size) * np.diag(np.diag(gram))  # which outweighs its rounding
+    rounding = max(1e-5, 1e-7 * size) * np.diag(np.diag(gram))
+    return gram + rounding if above else gram - rounding
