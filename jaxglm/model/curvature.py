@@ -11,6 +11,7 @@ from scipy import linalg
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core import newton
+from jaxglm.core.backend import solve_positive
 from jaxglm.core.layout import Layout
 from jaxglm.model.problem import Problem
 from jaxglm.model.whitening import Whitening, gram_bound
@@ -62,7 +63,7 @@ def _is_proved(problem: Problem, whitening: Whitening, params: np.ndarray, score
         return False
     left = whitening.left[:, whitening.left.any(axis=0)]
     kept = left.T @ gram_bound(problem, weights * shares, above=False) @ left
-    return linalg.lapack.dpotrf(kept - least * np.eye(len(kept)))[1] == 0
+    return bool(np.isfinite(solve_positive(kept - least * np.eye(len(kept)), np.ones(len(kept)))).all())
 
 
 def _probe(problem: Problem, whitening: Whitening, params: np.ndarray, least: float, most_steps: int) -> bool:
