@@ -159,7 +159,7 @@ def test_loading_refuses_code(code, tmp_path):
         (lambda text: text[: len(text) // 2], "truncated"),
         (lambda text: "", "truncated"),
         (lambda text: "[1]", "not a model"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*Upgrade"),
         (lambda text: text.replace('"params"', '"other"'), "damaged"),
     ],
 )
@@ -256,7 +256,7 @@ def test_every_call_takes_polars_and_arrow(convert):
             jg.predict_interval(fit, table(data[:5])),
             jg.score_test(fit, "z"),
             jg.marginal_effects(fit),
-            jg.bootstrap(fit, 3, "stratified", by="g", seed=0).samples,
+            jg.bootstrap(fit, 3, "cluster", by="g", seed=0).samples,
             jg.scan(fit, table(data[["z", "o"]])),
             groups.predict(table(data)),
             jg.fit_outcomes("~ x", table(data), "cumulative", ["y", "w"]).coef,

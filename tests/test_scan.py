@@ -63,7 +63,7 @@ def test_each_candidate_equals_its_own_fit(family, test, x64):
 def test_the_other_families(family):
     data = table(family, 300)
     G = candidates_for(data)
-    found = jg.scan(jg.fit("y ~ x + z", data, family, weights="w"), G)
+    found = jg.scan(jg.fit("y ~ x + z", data, family, weights="w"), G, "wald")
     assert found.statistic["v5"] ** 2 == pytest.approx(expected(data, G.v5, family, "wald")[0], rel=5e-5)
 
 

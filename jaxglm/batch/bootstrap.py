@@ -38,6 +38,9 @@ def bootstrap(
 ) -> Bootstrap:
     """Refit a model on `n` resamples of its rows. A row of frequency weight f counts as f units.
 
+    The units are those of the fit's errors. With a sandwich or sampling weights, a row of a table of counts is one
+    unit. The stratified and the Bayesian bootstrap keep a fit's clusters whole.
+
     Args:
         fit: The model.
         n: The number of replicates.
@@ -68,7 +71,7 @@ def bootstrap(
     estimable = ~fit.coef.index.isin(fit.aliased)
     results.codes[(results.codes == OK) & np.isnan(results.coef[:, estimable]).any(axis=1)] = TOO_FEW
     results.warn_of_failures(pd.RangeIndex(n), "replicates", advice="They are kept, and widen the intervals.")
-    return Bootstrap(fit, resampler, results, statistic)
+    return Bootstrap.of(fit, resampler, results, statistic)
 
 
 def _resampler(fit: Fit, n: int, kind: Kind, by: Any, seed: int) -> Resampler:
@@ -78,11 +81,12 @@ def _resampler(fit: Fit, n: int, kind: Kind, by: Any, seed: int) -> Resampler:
     own_clusters = kind == "cluster" and by is None and problem.clusters is not None
     if (by is None) == (kind in ("cluster", "stratified")) and not own_clusters:
         raise DataError("by goes with kind='cluster' or kind='stratified', and they need it.")
-    if kind in ("pairs", "stratified", "parametric") and design.selection.has_fractional_weights():
+    rows, frequencies = problem.used_rows, model.frequencies
+    units, copies = model.units(kind != "pairs") if kind != "parametric" else (None, frequencies)
+    if kind in ("pairs", "stratified", "parametric") and not np.allclose(copies, np.rint(copies), rtol=1e-12, atol=0):
         raise DataError(
             f"The {kind} bootstrap draws whole units, but some weights are fractional. Use kind='bayesian'."
         )
-    rows, frequencies = problem.used_rows, model.frequencies
     sampler = Sampler.of(fit, "The parametric bootstrap") if kind == "parametric" else None
     batch_rows, y = (rows, problem.y[rows]) if sampler is None else (rows[sampler.rows], sampler.y)
     shape = driver.plan_shape(model.layout, len(batch_rows), len(design.columns), n, problem.placement)
@@ -90,8 +94,6 @@ def _resampler(fit: Fit, n: int, kind: Kind, by: Any, seed: int) -> Resampler:
     scheme: resampling.Scheme
     if sampler is not None:
         scheme = resampling.Parametric(seed, frequencies, shape, sampler)
-    elif kind == "bayesian":
-        scheme = resampling.Bayesian(seed, frequencies, shape)
     elif kind == "cluster":
         clusters = (
             np.unique(np.asarray(problem.clusters)[rows], return_inverse=True)[1]
@@ -100,8 +102,24 @@ def _resampler(fit: Fit, n: int, kind: Kind, by: Any, seed: int) -> Resampler:
         )
         scheme = resampling.Clusters(seed, frequencies, shape, clusters)
     else:
-        scheme = resampling.Pairs(seed, frequencies, shape, None if by is None else _groups(model, by, rows, least=1))
+        strata = None if by is None else _groups(model, by, rows, least=1)
+        strata = strata if strata is None or units is None else _strata_of_units(strata, units, copies)
+        own = (
+            resampling.Bayesian(seed, copies, shape)
+            if kind == "bayesian"
+            else resampling.Pairs(seed, copies, shape, strata)
+        )
+        scheme = own if units is None else resampling.Clusters(seed, frequencies, shape, units, own)
     return Resampler(kind, scheme, batch_rows, y)
+
+
+def _strata_of_units(strata: np.ndarray, units: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    own = strata[np.unique(units, return_index=True)[1]]
+    if (own[units] != strata).any():
+        raise DataError("by varies within a cluster, but clusters are drawn whole. Use kind='cluster' without by.")
+    if np.bincount(own, copies).min() < 2:
+        raise DataError("A stratum has a single cluster or row of counts, so it cannot be resampled. Merge strata.")
+    return own
 
 
 def _groups(model: Model, by: Any, rows: np.ndarray, least: int) -> np.ndarray:

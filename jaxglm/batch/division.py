@@ -67,7 +67,7 @@ class Division:
     @cached_property
     def _clusters(self) -> np.ndarray | None:
         """For each row, a code that counts from 0 within its member."""
-        if (clusters := self.design.row_clusters()) is None:
+        if not self.options.is_robust or (clusters := self.design.selection.units()) is None:
             return None
         members, codes = self.member_of[self._order].astype(np.int64), np.zeros(len(clusters), np.int32)
         serial = np.unique(members * (clusters.max() + 1) + clusters[self._order], return_inverse=True)[1]

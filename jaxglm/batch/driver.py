@@ -60,7 +60,8 @@ class Batch:
     ) -> Iterator[tuple[np.ndarray, Solved]]:
         """Yield the numbers of certain members with their results. `sift` picks those worth a second round."""
         options = self.options
-        if options.solver not in (None, "newton"):
+        has_copies = options.cov == "sandwich" and self.design.selection.copies is not None  # too rare to compile
+        if has_copies or options.solver not in (None, "newton"):
             return
         by_default = options.tol is None and options.most_steps() >= newton.MAX_ITER
         if by_default and not (self.objective.is_penalised or options.family.has_dispersion):
@@ -146,7 +147,7 @@ def shared_fields(
     }
     if sampling is not None:
         fields["sampling"] = shape.vectors(sampling[rows])
-    if (clusters := design.row_clusters()) is not None:
+    if (clusters := design.selection.units()) is not None:
         fields["clusters"] = shape.vectors(np.unique(clusters[rows], return_inverse=True)[1], np.int32)
     return fields
 

@@ -90,7 +90,8 @@ def _solve_member(task: Task, shared: dict[str, Any], settings: Settings, own: d
     if layout.family.numeric:
         used = member.row_weights > 0
         certain &= jnp.where(used, member.y, -jnp.inf).max() > jnp.where(used, member.y, jnp.inf).min()
-    return _report(task, member, member.unpenalised(found), back), certain
+    solved, full_rank = _report(task, member, member.unpenalised(found), back)
+    return solved, certain & (full_rank | ("added" in own))  # a scan judges its candidate alone
 
 
 def _standardised(task: Task, tiles: Rows, settings: Settings, own: dict[str, Any]) -> tuple[solver.Member, Any, Any]:
@@ -115,22 +116,24 @@ def _standardised(task: Task, tiles: Rows, settings: Settings, own: dict[str, An
     return solver.Member(layout=layout, **objective, tiles=tiles, sharing=task.sharing), jnp.sqrt(squared_radius), back
 
 
-def _report(task: Task, member: solver.Member, found: newton.Maximum, back: Any) -> Solved:
+def _report(task: Task, member: solver.Member, found: newton.Maximum, back: Any) -> tuple[Solved, Any]:
+    """With whether the covariance has full rank. A single fit finds which coefficients it fails for."""
     layout, params, sampling = task.layout, found.params, member.tiles.sampling
     nobs = (
         member.total_weight if sampling is None else (member.tiles.weights / jnp.where(sampling > 0, sampling, 1)).sum()
     )
     df = nobs - member.free.sum() if layout.family.has_dispersion else jnp.inf
-    cov = covariance.covariance(
-        task.cov, member, params, found.cov, covariance.dispersion_of(layout.family, found.loglik, df)
-    )
+    dispersion, full_rank = covariance.dispersion_of(layout.family, found.loglik, df), True
+    cov = covariance.covariance(task.cov, member, params, found.cov, dispersion)
+    if task.cov in covariance.ROBUST and member.shrinkage is None:
+        full_rank = covariance.has_full_rank(cov, found.cov, member.free, dispersion)
+    df = member.n_clusters - 1.0 if task.cov == "cluster" else df
     crossing = member.total(crossing_rows, params) > 0 if layout.may_cross else False
     if back is not None:
         params, cov = solver.unstandardised(layout, params, cov, back[0], back[1], member.ties)
     loglik = member.full_loglik(found.loglik) if task.loglik else found.loglik
-    return Solved(
-        params, cov if member.shrinkage is None else None, member.free, loglik, -2 * found.loglik, df, crossing
-    )
+    cov = cov if member.shrinkage is None else None
+    return Solved(params, cov, member.free, loglik, -2 * found.loglik, df, crossing), full_rank
 
 
 def _longest_squared(X: Array, weights: Array) -> Array:

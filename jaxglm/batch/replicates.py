@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import jax
@@ -46,14 +45,23 @@ class Bootstrap:
     _fit: Fit
     _resampler: Resampler
     _results: Results
-    _statistic: Callable[[Any], Any] | None
+    _samples: pd.DataFrame
+    _estimate: pd.Series
+    _jacobian: np.ndarray | None = None  # of a statistic, at the fit; NaN if it has none
 
-    @cached_property
-    def _samples(self) -> pd.DataFrame:
-        coef = pd.DataFrame(
-            self._results.coef, pd.RangeIndex(len(self._results.coef), name="replicate"), self._results.names
-        )
-        return coef if self._statistic is None else apply_statistic(self._statistic, coef)
+    @classmethod
+    def of(
+        cls, fit: Fit, resampler: Resampler, results: Results, statistic: Callable[[Any], Any] | None
+    ) -> "Bootstrap":
+        """`statistic` is used here and not kept, as the variables that it reads may change."""
+        coef = pd.DataFrame(results.coef, pd.RangeIndex(len(results.coef), name="replicate"), results.names)
+        if statistic is None:
+            return cls(fit, resampler, results, coef, fit.coef)
+        estimate = apply_statistic(statistic, fit.coef.to_frame().T).iloc[0]
+        jacobian = np.full((len(estimate), coef.shape[1]), np.nan)
+        with precision_scope(), suppress(TypeError, ValueError, NotImplementedError):  # only BCa needs it
+            jacobian[:] = jax.jacfwd(lambda coef: _flattened(statistic(coef))[0])(fit.coef.fillna(0).to_numpy())
+        return cls(fit, resampler, results, apply_statistic(statistic, coef), estimate, jacobian)
 
     @property
     def samples(self) -> pd.DataFrame:
@@ -63,8 +71,7 @@ class Bootstrap:
     @property
     def estimate(self) -> pd.Series:
         """The values at the original fit."""
-        coef = self._fit.coef
-        return coef if self._statistic is None else apply_statistic(self._statistic, coef.to_frame().T).iloc[0]
+        return self._estimate.copy()
 
     @property
     def se(self) -> pd.Series:
@@ -139,10 +146,10 @@ class Bootstrap:
                 f"BCa intervals need a finite, smooth estimate, and this fit {cause}. Use method='percentile'."
             )
         influence = row_influence(fit._model, fit._estimate)
-        if (statistic := self._statistic) is not None:
-            with precision_scope():
-                jacobian = jax.jacfwd(lambda coef: _flattened(statistic(coef))[0])(fit.coef.fillna(0).to_numpy())
-            influence = influence @ np.asarray(jacobian).T
+        if self._jacobian is not None:
+            if np.isnan(self._jacobian).all():
+                raise DataError("BCa intervals need a statistic that has a derivative. Use method='percentile'.")
+            influence = influence @ self._jacobian.T
         influence, counts = self._resampler.scheme.units(influence)
         spread = counts @ influence**2
         acceleration = np.where(spread > 0, counts @ influence**3 / (6 * spread**1.5), 0)

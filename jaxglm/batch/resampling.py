@@ -57,7 +57,7 @@ class Pairs(Scheme):
     def draw(self, replicates: np.ndarray) -> dict[str, Any]:
         if self._urn is not None:
             return {"weights": self._on_device(replicates, self._urn)}
-        return {"weights": self._on_host(replicates, self._multinomial)}
+        return {"weights": self._on_host(replicates, self.weights)}
 
     def units(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.strata is not None:
@@ -88,7 +88,7 @@ class Pairs(Scheme):
             return [slice(None)]
         return np.split(np.argsort(self.strata, kind="stable"), np.bincount(self.strata).cumsum()[:-1])
 
-    def _multinomial(self, generator: np.random.Generator) -> np.ndarray:
+    def weights(self, generator: np.random.Generator) -> np.ndarray:
         counts = np.empty(len(self.frequencies))
         for rows in self._members:
             total = self.frequencies[rows].sum()
@@ -98,16 +98,22 @@ class Pairs(Scheme):
 
 @dataclass(frozen=True)
 class Clusters(Scheme):
-    """Whole clusters are drawn with replacement."""
+    """Whole clusters are drawn with replacement, or else weighted by a scheme whose rows are the clusters."""
 
     clusters: np.ndarray
+    among: "Pairs | Bayesian | None" = None
 
     def draw(self, replicates: np.ndarray) -> dict[str, Any]:
+        if (among := self.among) is not None:
+            per_copy = self.frequencies / among.frequencies[self.clusters]
+            return {"weights": self._on_host(replicates, lambda rng: per_copy * among.weights(rng)[self.clusters])}
         with precision_scope():
             return {"weights": self._on_device(replicates, self._urn) * self._frequency_tiles}
 
     def units(self, influence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         totals = _sums(influence * self.frequencies[:, None], self.clusters)
+        if self.among is not None:
+            return self.among.units(totals / self.among.frequencies[:, None])
         return totals, np.ones(len(totals))
 
     @cached_property
@@ -125,14 +131,12 @@ class Bayesian(Scheme):
     """Rubin's bootstrap: flat Dirichlet weights on the units, scaled to their number."""
 
     def draw(self, replicates: np.ndarray) -> dict[str, Any]:
-        def dirichlet(generator: np.random.Generator) -> np.ndarray:
-            single = (self.frequencies == 1).all()
-            draws = (
-                generator.standard_exponential(len(self.frequencies)) if single else generator.gamma(self.frequencies)
-            )
-            return draws * (self.frequencies.sum() / draws.sum())
+        return {"weights": self._on_host(replicates, self.weights)}
 
-        return {"weights": self._on_host(replicates, dirichlet)}
+    def weights(self, generator: np.random.Generator) -> np.ndarray:
+        single = (self.frequencies == 1).all()
+        draws = generator.standard_exponential(len(self.frequencies)) if single else generator.gamma(self.frequencies)
+        return draws * (self.frequencies.sum() / draws.sum())
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from jaxglm.batch.kernel import Solved
 from jaxglm.design.limits import MAX_PARAMETERS, fits_in_memory
 from jaxglm.design.response import TooFewLevels
 from jaxglm.errors import ConvergenceError, DataError, listing, warn
-from jaxglm.model.estimate import estimate
+from jaxglm.model.estimate import Estimate, estimate
 from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
 
@@ -37,6 +37,7 @@ class Results:
         self.loglik, self.deviance = np.full((2, n_members), np.nan)
         self.df = np.full(n_members, np.inf)
         self.codes = np.full(n_members, _PENDING, np.int8)
+        self.degenerate = np.zeros(n_members, bool)  # some coefficient rests on one cluster
         self._position = {name: position for position, name in enumerate(names)}
         self._bar = bar
 
@@ -60,7 +61,7 @@ class Results:
         self.mark(numbers, np.where(solved.crossing, CROSSING, status))
 
     def take_over(self, numbers: np.ndarray, other: "Results") -> None:
-        for name in (*self.NUMBERS, "codes"):
+        for name in (*self.NUMBERS, "codes", "degenerate"):
             getattr(self, name)[numbers] = getattr(other, name)
 
     def mark(self, numbers: np.ndarray, status: Any) -> None:
@@ -74,7 +75,12 @@ class Results:
     def pending(self, among: np.ndarray | None = None) -> np.ndarray:
         return np.flatnonzero(self.codes == _PENDING) if among is None else among[self.codes[among] == _PENDING]
 
-    def settle(self, model_of: Callable[[int], Model], among: np.ndarray | None = None) -> None:
+    def settle(
+        self,
+        model_of: Callable[[int], Model],
+        among: np.ndarray | None = None,
+        solve: Callable[[int, Model], Estimate] = lambda _, model: estimate(model.problem, model.options),
+    ) -> None:
         """Fit each pending member by itself."""
         for number in self.pending(among)[:, None]:
             try:
@@ -83,13 +89,15 @@ class Results:
                 self.mark(number, TOO_FEW)
                 continue
             try:
-                fit = Fit(model, estimate(model.problem, model.options))
+                fit = Fit(model, solve(int(number[0]), model))
                 coef, cov = fit._coef[None], fit._cov[None] if len(self.cov) else None
             except (ConvergenceError, DataError):
                 self.mark(number, NOT_CONVERGED)
             else:
-                solved = Solved(coef, cov, np.ones(coef.shape, bool), fit.loglik, fit.deviance, fit._df, False)
+                solved = Solved(coef, cov, np.ones(coef.shape, bool), fit.loglik, fit.deviance, fit.df_test, False)
                 self.keep(number, model.names, solved, STATUSES.index(fit.status))
+                if cov is not None:
+                    self.degenerate[number] = fit._names[fit._degenerate].isin(self.names).any()
 
     def status(self, keys: pd.Index) -> pd.Series:
         return pd.Series(np.array(STATUSES, object)[self.codes], keys, name="status", dtype=str)
@@ -109,6 +117,11 @@ class Results:
             sentences.append(
                 f"In {incomplete.sum():,} of {len(keys):,} {members} some coefficients are NaN, as their rows lack a "
                 f"level or a column does not vary: {listing(keys[incomplete], 5)}."
+            )
+        if self.degenerate.any():
+            sentences.append(
+                f"In {self.degenerate.sum():,} of {len(keys):,} {members} some standard errors are NaN, as their "
+                f"estimates rest on too few clusters or rows for a sandwich: {listing(keys[self.degenerate], 5)}."
             )
         if sentences:
             warn(" ".join(sentences))

@@ -6,14 +6,17 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from jaxglm.batch import driver
 from jaxglm.batch.member import member_model
 from jaxglm.batch.results import NOT_CONVERGED, OK, TOO_FEW, Results
 from jaxglm.batch.scan_table import scan_table
+from jaxglm.core import newton
 from jaxglm.design.candidates import Candidates
 from jaxglm.design.design import Design, Regressor
-from jaxglm.errors import DataError, check_choice
+from jaxglm.errors import ConvergenceError, DataError, check_choice
+from jaxglm.model.estimate import Estimate, estimate
 from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
 from jaxglm.model.structure import Structure
@@ -25,11 +28,13 @@ Test = Literal["wald", "lr", "score"]
 _CANDIDATE = "(candidate)"
 # The null fits that candidates with missing values need are held for this many at a time.
 _SLAB = 2**15
+# A sandwich needs a candidate to be spread over more units than this, or over a fifth of them where they are few.
+_ENOUGH_UNITS = 30
 
 
 @serial_blas
 def scan(
-    fit: Fit, candidates: Any, test: Test = "wald", *, missing_value: float | None = None, progress: bool = True
+    fit: Fit, candidates: Any, test: Test | None = None, *, missing_value: float | None = None, progress: bool = True
 ) -> pd.DataFrame:
     """Add each column of `candidates` to a model in turn, and test it.
 
@@ -38,7 +43,10 @@ def scan(
         candidates: A table, or an array of shape (rows, candidates), with the rows of the fitted table.
             An array is read a few columns at a time, so it may be memory-mapped; int8 is the quickest.
         test: `"wald"`, whose statistic is z; or `"lr"` or `"score"`, whose statistics are chi-squared.
-            The score test fits nothing, and its estimate is one Newton step from zero.
+            The score test fits nothing, and its estimate is one Newton step from zero. The default is `"lr"`,
+            which holds its level best for rare candidates, or `"wald"` for a penalised fit or a sandwich. With a
+            sandwich, a candidate that rests on too few clusters or rows has no test and the status `"too_few"`.
+            Where `fit.df_test` is finite, t and F replace z and chi-squared; for `Gaussian` all three tests are one.
         missing_value: A code that stands for a missing value, as NaN does. Such a row is left out
             for that candidate only.
         progress: Whether long work shows a bar.
@@ -49,8 +57,10 @@ def scan(
         chi-squared for all of them, and they are in further columns such as `estimate: level`.
     """
     require_rows(fit, "scan")
-    check_choice("test", test, get_args(Test))
     model = fit._model
+    if test is None:
+        test = "wald" if model.options.is_robust or fit.penalty is not None else "lr"
+    check_choice("test", test, get_args(Test))
     require_errors(fit, "scan")
     if test != "wald":
         require_likelihood(fit, f"scan(test={test!r})", "test='wald'")
@@ -67,14 +77,21 @@ def scan(
     names = [name for name in structure.names if name.endswith(_CANDIDATE)]
     with progress_bar(len(source.names), "candidates", progress) as bar:
         results = Results(len(source.names), names, bar)
-        work = _Scan(fit, design, structure, source, test, results)
+        method = "wald" if fit.family.has_dispersion else test
+        work = _Scan(fit, design, structure, source, method, results)
         for start in range(0, len(source.names), _SLAB):
             work.run(np.arange(start, min(start + _SLAB, len(source.names))))
     results.codes[(results.codes == OK) & np.isnan(results.coef).any(axis=1)] = TOO_FEW
     results.codes[(results.codes == OK) & np.isnan(work.null_loglik)] = NOT_CONVERGED
+    results.codes[(results.codes == OK) & results.degenerate] = TOO_FEW
+    results.cov[results.degenerate] = np.nan
     results.warn_of_failures(source.names, "candidates")
     labels = [name.removesuffix(f": {_CANDIDATE}") for name in names]
-    return scan_table(results, source.names, test, work.null_loglik, work.nobs, labels)
+    return scan_table(results, source.names, test, work.null_loglik if method == "lr" else None, work.nobs, labels)
+
+
+def _strips(numbers: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(numbers, -(-len(numbers) // 16))
 
 
 class _Scan:
@@ -103,9 +120,41 @@ class _Scan:
             for done, solved in rounds:
                 results.keep(done, list(results.names), solved.among(slice(None), places))
         left = self._drop_constant(results.pending(numbers))
-        if self.test == "score":
-            results.mark(left, TOO_FEW)
-        results.settle(lambda number: self._model_of(number, with_candidate=True), left)
+        results.settle(lambda number: self._model_of(number, with_candidate=True), left, self._solve)
+        if self.options.is_robust:
+            for strip in _strips(numbers):
+                results.degenerate[strip] |= self._is_too_rare(strip) | (results.df[strip] < len(places))
+            results.degenerate &= results.codes != TOO_FEW
+
+    def _solve(self, number: int, model: Model) -> Estimate:
+        if self.test != "score":
+            return estimate(model.problem, model.options)
+        null = self._model_of(number, with_candidate=False)
+        coef = estimate(null.problem, null.options).coefficients(null.basis)[null.reported]
+        with np.errstate(all="ignore"):
+            params = model.params_of(np.pad(coef, (0, len(model.names) - len(coef))))
+            step = newton.full_step(model.problem.derivatives(params), params, model.problem.free, np.inf)
+        if not np.isfinite(step.params).all():
+            raise ConvergenceError("The model has no finite maximum on the candidate's rows.")
+        return Estimate(model.problem, step.params, step.cov, float(step.loglik), 1)
+
+    def _is_too_rare(self, numbers: np.ndarray) -> np.ndarray:
+        """Judged by the effective number of units, from each one's share in the candidate's sum of squares."""
+        members, copies = self._units
+        values, missing = self.source.columns(numbers)
+        weights, values = self.weights * ~missing, np.where(missing, 0, values)
+        with np.errstate(all="ignore"):
+            mean = np.average(values, 1, weights + (weights.sum(axis=1, keepdims=True) == 0), keepdims=True)
+            shares = (weights * (values - mean * self.model.design.intercept) ** 2) @ members
+            effective = shares.sum(axis=1) ** 2 / (shares**2 @ (1 / copies))
+        return effective <= np.clip((weights @ members > 0) @ copies / 5, 2, _ENOUGH_UNITS)
+
+    @cached_property
+    def _units(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """Which unit each row is in, and the frequency of each unit."""
+        units, copies = self.model.units()
+        rows = np.arange(len(self.rows))
+        return sparse.csr_array((np.ones(len(rows)), (rows, rows if units is None else units))), copies
 
     @cached_property
     def _null_batch(self) -> driver.Batch:
@@ -174,8 +223,7 @@ class _Scan:
         """Refit the model without the candidate for those that have missing values. Returns the parameters of all."""
         model, first = self.model, numbers[0]
         params = np.tile(self.fit._estimate.params, (len(numbers), 1))
-        strips = np.array_split(numbers, -(-len(numbers) // 64))
-        left = np.concatenate([self.source.columns(strip)[1].any(axis=1) for strip in strips])
+        left = np.concatenate([self.source.columns(strip)[1].any(axis=1) for strip in _strips(numbers)])
         for done, solved in self._null_batch.solve(numbers[left]) if self.fit._estimate.limit is None else ():
             params[done - first], self.null_loglik[done], left[done - first] = solved.params, solved.loglik, False
 

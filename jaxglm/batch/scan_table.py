@@ -10,12 +10,12 @@ from jaxglm.batch.results import TOO_FEW, Results
 
 
 def scan_table(
-    results: Results, names: pd.Index, test: str, null_loglik: np.ndarray, nobs: np.ndarray, levels: list[str]
+    results: Results, names: pd.Index, test: str, null_loglik: np.ndarray | None, nobs: np.ndarray, levels: list[str]
 ) -> pd.DataFrame:
-    """`levels` label a candidate's slopes where it has several."""
+    """`levels` label a candidate's slopes where it has several. Without `null_loglik` the test is a quadratic form."""
     coef, df = results.coef, results.coef.shape[1]
     se = np.sqrt(np.diagonal(results.cov, axis1=1, axis2=2))
-    if test == "lr":
+    if null_loglik is not None:
         squared = np.where(results.codes == TOO_FEW, np.nan, np.maximum(2 * (results.loglik - null_loglik), 0))
     else:
         finite, squared = np.isfinite(se).all(axis=1), np.full(len(coef), np.nan)
@@ -23,8 +23,8 @@ def scan_table(
             axis=1
         )
     log_p = log_chi2_sf(squared, df)
-    if test == "wald" and (exact := np.isfinite(results.df)).any():
-        log_p[exact] = log_t_tails(squared[exact], results.df[exact])
+    if (finite := np.isfinite(results.df)).any():
+        log_p[finite] = log_f_tail(squared[finite], df, results.df[finite])
     columns = {
         "estimate": coef[:, 0] if df == 1 else np.nan,
         "std_error": se[:, 0] if df == 1 else np.nan,
@@ -39,13 +39,13 @@ def scan_table(
     return pd.DataFrame(columns, names)
 
 
-def log_t_tails(squared: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """The log of both tails of the t distribution. Where they underflow, the leading terms of their expansion."""
+def log_f_tail(squared: np.ndarray, df: int, df_test: np.ndarray) -> np.ndarray:
+    """The log of the F tail beyond `squared / df`. Where it underflows, the leading terms of its expansion."""
     with np.errstate(all="ignore"):
-        half, ratio = df / 2, squared / df
-        far = -half * np.log1p(ratio) + np.log1p(1 / ratio) / 2 - np.log(half) - special.betaln(half, 0.5)
-        tails = 2 * special.stdtr(df, -np.sqrt(squared))
-        return np.where(tails < 1e-300, far - df / (df + 2) / squared, np.log(tails))
+        half, ratio = df_test / 2, squared / df_test
+        far = -half * np.log1p(ratio) + (1 - df / 2) * np.log1p(1 / ratio) - np.log(half) - special.betaln(half, df / 2)
+        tail = special.fdtrc(df, df_test, squared / df)
+        return np.where(tail < 1e-300, far + (df - 2) * df_test / (df_test + 2) / squared, np.log(tail))
 
 
 def log_chi2_sf(x: np.ndarray, df: int) -> np.ndarray:

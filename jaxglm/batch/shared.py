@@ -72,15 +72,14 @@ class Shared:
         for place, (_, structure) in enumerate(self.level_sets):
             numbers = np.flatnonzero(self.level_set_of == place)
             plain[numbers] = np.isfinite(self.params(results, structure, numbers)).all(axis=0)
-        return plain & (results.codes == OK)
+        return plain & (results.codes == OK) & ~results.degenerate
 
     def fit_of(self, results: Results, number: int, nobs: float) -> Fit:
         """A plain member, from the results alone. They do not hold its null deviance or its dropped rows."""
         response, structure = self.level_sets[self.level_set_of[number]]
-        totals, places = (
-            Totals(nobs, np.nan if self.has_sampling else nobs, None, None, None, self.has_sampling),
-            results.names.get_indexer(pd.Index(structure.names)),
-        )
+        df, places = results.df[number], results.names.get_indexer(pd.Index(structure.names))
+        n_clusters = int(df) + 1 if self.options.cov == "cluster" and np.isfinite(df) else None
+        totals = Totals(nobs, np.nan if self.has_sampling else nobs, None, None, n_clusters, self.has_sampling)
         model = Model.without_rows(self.design, self.basis, response, for_levels_of(response, self.options), totals)
         coef, cov = results.coef[number, places], results.cov[number][np.ix_(places, places)]
         params, cov = model.params_of(coef), model.params_of(model.params_of(cov).T)

@@ -81,6 +81,12 @@ def _restored_fits(stored: Mapping[str, Any]) -> Fits:
     results = Results(len(keys), stored["names"])
     for name in Results.NUMBERS:
         np.copyto(getattr(results, name), stored["results"][name].reshape(getattr(results, name).shape))
+    if stored["version"] == 1 and options.cov == "cluster":
+        results.df[:] = np.inf
+        warn(
+            "This file, of format version 1, lacks each member's number of clusters, so its tests and intervals use "
+            "z, which is too liberal with few clusters. Refit to get t."
+        )
     results.codes[:] = [STATUSES.index(status) for status in stored["status"]]
     singles = {
         number: single

@@ -61,10 +61,14 @@ def inverse_positive(matrix: Any) -> Any:
 
 def log_determinant(matrix: Any) -> Any:
     """The result is NaN unless `matrix` is positive definite."""
+    return namespace(matrix).log(pivots_of(matrix)).sum()
+
+
+def pivots_of(matrix: Any) -> Any:
+    """The squared diagonal of the Cholesky factor. All are positive only if `matrix` is positive definite."""
     if namespace(matrix) is np:
-        return 2 * np.log(np.diag(_root_on_host(matrix))).sum()
-    pivots = _swept(matrix)[1] if len(matrix) <= _LARGEST_SWEEP else jnp.diagonal(_root_one_at_a_time(matrix)) ** 2
-    return jnp.log(pivots).sum()
+        return np.diag(_root_on_host(matrix)) ** 2
+    return _swept(matrix)[1] if len(matrix) <= _LARGEST_SWEEP else jnp.diagonal(_root_one_at_a_time(matrix)) ** 2
 
 
 def solve_among(matrix: Any, vector: Any, among: Any) -> Any:

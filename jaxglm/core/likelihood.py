@@ -62,8 +62,11 @@ class Likelihood(Objective, ABC):
         """The sum of `function(layout, *arguments, rows)` over blocks of rows, in the layout's parameters, unpacked."""
 
     @abstractmethod
-    def cluster_scores(self, params: Any) -> tuple[Any, Any]:
-        """Each cluster's score in the layout's parameters, as (clusters, parameters), and how many have rows."""
+    def cluster_scores(self, params: Any) -> tuple[Any, Any] | None:
+        """Each cluster's score in the layout's parameters, as (clusters, parameters), and how many have rows.
+
+        Without clusters, each row of a table of counts is one. None if there are neither.
+        """
 
     @property
     def total_weight(self) -> Any:

@@ -97,11 +97,17 @@ class Member(Likelihood):
 
         return self.total(of_tile, params)
 
-    def cluster_scores(self, params: Array) -> tuple[Array, Array]:
+    def cluster_scores(self, params: Array) -> tuple[Array, Array] | None:
+        if self.tiles.clusters is None:
+            return None
         scores = jax.vmap(partial(exact.row_scores, self.layout, self.untied(params)))(self.tiles)
         clusters, size = self.tiles.clusters.ravel(), self.tiles.clusters.size
         totals = jax.ops.segment_sum(scores.swapaxes(1, 2).reshape(size, -1), clusters, size)
-        return totals, (jax.ops.segment_sum(self.row_weights, clusters, size) > 0).sum()
+        return totals, self.n_clusters
+
+    @property
+    def n_clusters(self) -> Array:
+        return (jax.ops.segment_sum(self.row_weights, self.tiles.clusters.ravel(), self.tiles.clusters.size) > 0).sum()
 
     def full_step(self, params: Array, tol: Any, loglik: bool = False) -> newton.Maximum:
         return newton.full_step(self.derivatives(params, loglik), params, self.free, tol)

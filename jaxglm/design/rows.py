@@ -21,6 +21,7 @@ class Selection:
     count_column: np.ndarray | None = None
     sampling: np.ndarray | None = None  # survey weights, for each of the user's rows
     clusters: np.ndarray | None = None  # codes, for each of the user's rows
+    copies: np.ndarray | None = None  # for each row of a table of counts, the frequency weight of the whole row
 
     @classmethod
     def of(
@@ -36,7 +37,7 @@ class Selection:
             cells = np.stack([as_weights(column) for column in counts], axis=1)
             cells = cells if frequency is None else cells * frequency[:, None]
             source, count_column = np.nonzero((cells > 0) & ~dropped[:, None])
-            return cls(index, dropped, source, cells[source, count_column], count_column)
+            return cls(index, dropped, source, cells[source, count_column], count_column, copies=frequency)
         return cls(index, dropped, None, frequency)
 
     @property
@@ -66,12 +67,31 @@ class Selection:
         if table_rows is None:
             return replace(self, source=source, weights=weights, count_column=count_column)
         positions = np.searchsorted(table_rows, source)
-        others = (None if values is None else values[table_rows] for values in (self.sampling, self.clusters))
+        per_row = self.sampling, self.clusters, self.copies
+        others = (None if values is None else values[table_rows] for values in per_row)
         return Selection(self.index[table_rows], self.dropped[table_rows], positions, weights, count_column, *others)
 
     def frequencies(self) -> np.ndarray:
         """Zero in the rows of the design that are not used."""
         return np.where(self.used(), 1.0 if self.weights is None else self.weights, 0)
+
+    @property
+    def count_rows(self) -> np.ndarray | None:
+        """For a table of counts, the row that holds each cell."""
+        return None if self.count_column is None else self.source
+
+    def units(self) -> np.ndarray | None:
+        """A code for each row of the design, shared by those that a sandwich takes together: a cluster, or else a
+        row of counts. None where each stands alone.
+        """
+        return self.count_rows if self.clusters is None else np.where(self.used(), self.of_design(self.clusters), 0)
+
+    def n_count_rows(self) -> float | None:
+        """The rows used of a table of counts, each as often as its frequency weight says."""
+        if self.count_rows is None:
+            return None
+        rows = np.unique(self.count_rows[self.used()])
+        return float(len(rows) if self.copies is None else self.copies[rows].sum())
 
     def has_fractional_weights(self) -> bool:
         weights = None if self.weights is None else self.weights[self.used()]

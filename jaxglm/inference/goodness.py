@@ -7,6 +7,7 @@ from scipy import special
 from jaxglm.errors import DataError, warn
 from jaxglm.inference.tables import table_of_tests
 from jaxglm.model import predicted
+from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
 from jaxglm.model.validity import check_fit, require_likelihood, require_probabilities
 from jaxglm.runtime.threads import serial_blas
@@ -14,7 +15,10 @@ from jaxglm.runtime.threads import serial_blas
 
 @serial_blas
 def goodness_of_fit(fit: Fit) -> pd.DataFrame:
-    """Pearson's and the deviance test against a saturated model, over the distinct patterns of the predictors.
+    """Pearson's and the deviance test against a saturated model, with a parameter for each cell.
+
+    The cells are those of each row of a Poisson fit or of a table of counts. Rows that hold a single level are pooled
+    over the distinct patterns of the predictors.
 
     The p-values need large counts. By Cochran's rule, `sparse` is True, with a warning, if an expected count is under
     1 or more than a fifth are under 5. That is always so with a continuous predictor.
@@ -29,27 +33,40 @@ def goodness_of_fit(fit: Fit) -> pd.DataFrame:
     if fit.family.numeric and not fit.family.counts_events:
         raise DataError(f"goodness_of_fit needs counts or levels, which the {fit.family.title} family does not have.")
     model, (X, offset) = fit._model, predicted.fitted_rows(fit._model)
-    columns = pd.DataFrame(np.column_stack([X, np.zeros(len(X)) if offset is None else offset]))
-    pattern = columns.groupby(list(columns), sort=False).ngroup().to_numpy()
+    pattern, copies = _patterns(model, X, offset)
     first = np.unique(pattern, return_index=True)[1]
     fitted = predicted.fitted(model, fit._estimate, X[first], None if offset is None else offset[first])
     y, weights = model.problem.y[model.problem.used_rows], model.frequencies
+    weights = weights / copies[pattern]
     expected = fitted * np.bincount(pattern, weights)
     if fit.family.numeric:
-        observed, n_free = np.bincount(pattern, weights * y)[None], len(first)
+        observed, n_free = np.bincount(pattern, weights * y)[None], copies.sum()
     else:
         observed = np.bincount(y * len(first) + pattern, weights, expected.size).reshape(expected.shape)
-        n_free = expected.size - len(first)
+        n_free = (len(expected) - 1) * copies.sum()
 
-    pearson = ((observed - expected) ** 2 / np.where(expected == 0, 1, expected)).sum()
+    pearson = (copies * (observed - expected) ** 2 / np.where(expected == 0, 1, expected)).sum()
     df = n_free - fit.n_params
     if sparse := bool(df > 0 and (expected.min() < 1 or (expected < 5).mean() > 0.2)):
         warn(
             f"The cells are too sparse for these p-values: {(expected < 5).mean():.0%} of {expected.size:,} expected "
             f"counts are under 5, and the least is {expected.min():.2g}. Test further terms, or plot the residuals."
         )
-    deviance = 2 * special.kl_div(observed, expected).sum()
+    deviance = 2 * (copies * special.kl_div(observed, expected)).sum()
     return table_of_tests(["pearson", "deviance"], [pearson, deviance], [df, df], sparse=sparse)
+
+
+def _patterns(model: Model, X: np.ndarray, offset: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """A code for each row used, shared by those that make one observation; and the frequency of each of these."""
+    problem = model.problem
+    if model.layout.family.numeric:
+        return np.arange(len(X)), model.frequencies
+    if problem.count_rows is not None:
+        rows, pattern = np.unique(problem.count_rows[problem.used_rows], return_inverse=True)
+        return pattern, np.ones(len(rows)) if problem.copies is None else problem.copies[rows]
+    columns = pd.DataFrame(np.column_stack([X, np.zeros(len(X)) if offset is None else offset]))
+    pattern = columns.groupby(list(columns), sort=False).ngroup().to_numpy()
+    return pattern, np.ones(pattern.max() + 1)
 
 
 def r_squared(fit: Fit) -> pd.Series:

@@ -20,6 +20,8 @@ def anova(*fits: Fit) -> pd.DataFrame:
 
     Each row tests a model against the one before it. An ordinal model may be compared with a `Categorical` one, as
     is customary; unless it is a special case of it, `note` says that the test is approximate.
+
+    For `Gaussian` it is the exact F test, with the largest model's residual variance, and `statistic / df` is F.
     """
     if len(fits) < 2:
         raise DataError("anova compares two or more fits. To test the terms of one, use drop1.")
@@ -30,10 +32,13 @@ def anova(*fits: Fit) -> pd.DataFrame:
             raise DataError("anova cannot compare Firth() fits, whose penalties differ. drop1 keeps the penalty fixed.")
     exact = [True, *(check_nested(small._model, large._model) for small, large in pairwise(fits))]
     loglik, n_params = (np.array([getattr(fit, name) for fit in fits], float) for name in ("loglik", "n_params"))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = -np.diff([fit.deviance for fit in fits], prepend=np.nan) / fits[-1].dispersion
     return table_of_tests(
         pd.RangeIndex(len(fits), name="model"),
-        2 * np.diff(loglik, prepend=np.nan),
+        statistic,
         np.diff(n_params, prepend=np.nan),
+        fits[-1].df_test,
         n_params=n_params,
         loglik=loglik,
         aic=[fit.aic for fit in fits],
@@ -47,6 +52,7 @@ def drop1(fit: Fit) -> pd.DataFrame:
     """A likelihood-ratio test for each term that is in no higher-order term. As R's `drop1(test="LRT")`.
 
     Under `Firth` the ratio is of penalised likelihoods, with the full model's penalty, as in R's `logistf`.
+    For `Gaussian` it is the exact F test, and `statistic / df` is F.
 
     >>> import jaxglm as jg
     >>> jg.drop1(jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")).p_value.round(4).to_dict()
@@ -60,6 +66,8 @@ def drop1(fit: Fit) -> pd.DataFrame:
     statistic = np.array([2 * (full.loglik - refit.loglik) for refit in refits])
     df = np.array([full.n_params - refit.n_params for refit in refits])
     aic = fit.aic + statistic - 2 * df if fit.penalty is None else np.nan
+    if fit.family.has_dispersion:
+        statistic = fit.df_resid * np.expm1(statistic / fit.nobs)
     return table_of_tests(
-        pd.Index(terms, name="term"), statistic, df, aic=aic, status=[refit.status for refit in refits]
+        pd.Index(terms, name="term"), statistic, df, fit.df_test, aic=aic, status=[refit.status for refit in refits]
     )

@@ -12,8 +12,7 @@ from jaxglm.core.newton import inverse_among
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.inference.constrained import Constraints, point_at
 from jaxglm.inference.refit import widened
-from jaxglm.inference.tables import table_of_tests
-from jaxglm.inference.wald import quadratic_form
+from jaxglm.inference.wald import joint_test
 from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_finite, require_rows
@@ -54,9 +53,8 @@ def score_test(fit: Fit, add: Any) -> pd.DataFrame:
         step, df_resid = bread @ at.score, model.nobs - problem.free.sum()
         dispersion = dispersion_of(fit.family, at.loglik + at.score @ step / 2, df_resid)
         cov = tested @ covariance(kind, problem, params, bread, dispersion) @ tested.T
-    statistic = quadratic_form(tested @ step, cov, len(tested))
     label = " + ".join(term for term in model.design.terms if term not in fit.terms)
-    return table_of_tests([label], [statistic], [len(tested)], df_resid if fit.family.has_dispersion else np.inf)
+    return joint_test(label, tested @ step, cov, len(tested), model)
 
 
 def _null_maximum(model: Model, tested: np.ndarray, start: np.ndarray) -> np.ndarray:

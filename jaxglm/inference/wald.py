@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import DataError, listing
+from jaxglm.errors import DataError, listing, warn
 from jaxglm.inference.hypotheses import Combinations, combinations
 from jaxglm.inference.tables import table_of_tests
+from jaxglm.model.model import Model
 from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_errors
 from jaxglm.model.wald import wald_table
@@ -30,11 +31,11 @@ def contrast(fit: Fit, combination: Any, exponentiate: bool = False, level: floa
     read = combinations(fit._model, combination)
     estimate, cov = _estimated(fit, read)
     errors = np.where(np.isfinite(estimate), np.sqrt(np.diag(cov).clip(0)), np.nan)
-    return wald_table(estimate, errors, fit._df, pd.Index(read.labels), level, exponentiate)
+    return wald_table(estimate, errors, fit.df_test, pd.Index(read.labels), level, exponentiate)
 
 
 def wald_test(fit: Fit, hypothesis: Any) -> pd.DataFrame:
-    """One joint test, with the fit's covariance. For `Gaussian` the p-value is that of the F test.
+    """One joint test, with the fit's covariance. Where `fit.df_test` is finite, `statistic / df` is referred to F.
 
     Args:
         hypothesis: Equations such as `"a = b, c = 0"`, the name of a term, or anything that `contrast` takes. A
@@ -50,7 +51,20 @@ def wald_test(fit: Fit, hypothesis: Any) -> pd.DataFrame:
     df = np.linalg.matrix_rank(equations[:, :-1])
     if np.linalg.matrix_rank(equations) > df:
         raise DataError(f"The equations of {hypothesis!r} contradict each other.")
-    return table_of_tests([", ".join(read.labels)], [quadratic_form(estimate, cov, df)], [df], fit._df)
+    return joint_test(", ".join(read.labels), estimate, cov, df, fit._model)
+
+
+def joint_test(label: str, estimate: np.ndarray, cov: np.ndarray, df: int, model: Model) -> pd.DataFrame:
+    """That `estimate`, which has `df` dimensions, is zero."""
+    statistic, n_clusters = quadratic_form(estimate, cov, df), model.totals.n_clusters
+    if n_clusters is not None and df >= n_clusters:
+        statistic = np.nan
+        warn(f"There is no test of {df} constraints, as {n_clusters} clusters can test {n_clusters - 1} at most.")
+    elif np.isnan(statistic) and model.options.is_robust and np.isfinite(cov).all():
+        warn(
+            "There is no test, as some of the constraints rest on too few clusters or rows for a sandwich. Test fewer."
+        )
+    return table_of_tests([label], [statistic], [df], model.df_test)
 
 
 def quadratic_form(estimate: np.ndarray, cov: np.ndarray, rank: int) -> float:
@@ -71,4 +85,6 @@ def _estimated(fit: Fit, read: Combinations) -> tuple[np.ndarray, np.ndarray]:
         signs = found.limit.signs(functionals)
         estimate[signs != 0] = signs[signs != 0] * np.inf
     estimate[read.matrix[:, ~model.identified].any(axis=1)] = np.nan
-    return estimate, functionals @ fit._internal_cov @ functionals.T
+    cov = functionals @ fit._internal_cov @ functionals.T
+    cov[fit._lacks_error(functionals)] = np.nan
+    return estimate, cov

@@ -32,6 +32,7 @@ class Totals(NamedTuple):
     n_weighted_rows: int | None  # None without frequency weights
     n_clusters: int | None
     has_sampling: bool
+    n_count_rows: float | None = None  # None unless the response is a table of counts
 
     @classmethod
     def of(cls, design: Design, problem: Problem) -> "Totals":
@@ -43,6 +44,7 @@ class Totals(NamedTuple):
             None if selection.weights is None else len(problem.used_rows),
             None if problem.clusters is None else int(problem.n_clusters),
             has_sampling,
+            selection.n_count_rows(),
         )
 
 
@@ -123,6 +125,24 @@ class Model:
     def nobs(self) -> np.float64:
         return np.float64(self.totals.nobs)
 
+    @property
+    def df_test(self) -> float:
+        if self.totals.n_clusters is not None:
+            return self.totals.n_clusters - 1.0
+        return float(self.nobs - self.problem.free.sum()) if self.layout.family.has_dispersion else np.inf
+
+    def units(self, clusters: bool = True) -> tuple[np.ndarray | None, np.ndarray]:
+        """What the errors take to be independent: a code for each row used, unless each stands alone, and the
+        frequency of each unit. Without `clusters`, those of the model are ignored.
+        """
+        problem = self.problem
+        clustered = clusters and problem.clusters is not None
+        codes = problem.clusters if clustered else problem.count_rows
+        if codes is None or not self.options.is_robust:
+            return None, self.frequencies
+        found, units = np.unique(codes[problem.used_rows], return_inverse=True)
+        return units, np.ones(len(found)) if clustered or problem.copies is None else problem.copies[found]
+
     def params_of(self, coef: np.ndarray) -> np.ndarray:
         """The standardised parameters of coefficients as they are reported. Further axes carry over."""
         params = np.zeros((len(self.problem.free), *coef.shape[1:]))
@@ -163,6 +183,8 @@ def problem_of(objective: Objective, design: Design, matrix: TiledMatrix, y: np.
         offset=design.row_offsets(),
         sampling=design.row_sampling(),
         clusters=design.row_clusters(),
+        count_rows=design.selection.count_rows,
+        copies=design.selection.copies,
     )
 
 

@@ -167,10 +167,17 @@ def _ask(method: str, arguments: tuple[Any, ...], piece: _Piece) -> Any:
 
 
 def _cluster_scores(params: np.ndarray, piece: _Piece) -> pd.DataFrame | None:
-    if piece.problem is None or piece.clusters is None:
+    if piece.problem is None or (clustered := piece.problem.cluster_scores(params)) is None:
         return None
-    scores = piece.problem.cluster_scores(params)[0]
+    scores = clustered[0]
+    if piece.clusters is None:  # a row of counts is in one partition, so any rows with the same products will do
+        return pd.DataFrame(np.linalg.qr(scores, "r"))
     return pd.DataFrame(scores, piece.clusters[: len(scores)])
+
+
+def _scattered_information(params: np.ndarray, piece: _Piece) -> np.ndarray | None:
+    labels = None if piece.clusters is None else piece.clusters.to_numpy()
+    return _ask("scattered_information", (params, labels), piece)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,6 +201,7 @@ class Partitioned(HostLikelihood):
             own.n_weighted_rows and sum(n_rows),
             own.n_clusters and len({label for some in clusters for label in some}),
             own.has_sampling,
+            own.n_count_rows and sum(part.n_count_rows or 0 for part in totals),
         )
         objective: Objective = template.structure.objective(template.basis.aliased, template.basis.scale)
         facts = _Facts(whole, sum(counts), sum(sums), max(radii), at_start=(start, _added(at_start)))
@@ -227,9 +235,18 @@ class Partitioned(HostLikelihood):
     def count_moving(self, before: np.ndarray, after: np.ndarray) -> int:
         return int(self._sum("count_moving", before, after))
 
-    def cluster_scores(self, params: np.ndarray) -> tuple[np.ndarray, np.intp]:
+    def cluster_scores(self, params: np.ndarray) -> tuple[np.ndarray, int | None] | None:
+        n_clusters = self.facts.totals.n_clusters
+        if n_clusters is None and self.facts.totals.n_count_rows is None:
+            return None
         scores = pd.concat(partitions.each(partial(_cluster_scores, params), self.pieces))
-        return np.asarray(scores.groupby(level=0).sum()), np.intp(self.facts.totals.n_clusters or 0)
+        return np.asarray(scores if n_clusters is None else scores.groupby(level=0).sum()), n_clusters
+
+    def scattered_information(self, params: np.ndarray) -> np.ndarray:
+        return _added(partitions.each(partial(_scattered_information, params), self.pieces))
+
+    def pearson(self, params: np.ndarray) -> float:
+        return self._sum("pearson", params)
 
     def _sum(self, method: str, *arguments: Any) -> Any:
         return _added(partitions.each(partial(_ask, method, arguments), self.pieces))

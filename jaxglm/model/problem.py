@@ -6,7 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from pandas.util import hash_array
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core.layout import Layout, Rows
@@ -36,6 +38,16 @@ def _tile_scores(layout: Layout, block: Rows, tile: int, params: Any) -> Any:
     return exact.row_scores(layout, params, jax.tree.map(lambda part: part[tile], block))
 
 
+def _squared_residuals(layout: Layout, params: jax.Array, rows: Rows) -> jax.Array:
+    mean = layout.fitted(layout.link(*layout.eta(params, rows)))[0]
+    return jnp.where((rows.weights > 0) & (rows.y != mean), rows.weights * (rows.y - mean) ** 2 / mean, 0).sum()
+
+
+def _inverse_probabilities(layout: Layout, params: jax.Array, rows: Rows) -> jax.Array:
+    loglik = layout.loglik(layout.row_predictors(params, rows), rows.y, rows.possible)
+    return jnp.where(rows.weights > 0, rows.weights * jnp.exp(-loglik), 0).sum()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Problem(HostLikelihood):
     """Parameters refer to standardised columns. A row that is not used has weight zero."""
@@ -48,6 +60,9 @@ class Problem(HostLikelihood):
     possible: np.ndarray | None = None
     sampling: np.ndarray | None = None
     clusters: np.ndarray | None = None
+    # See `Selection` for these.
+    count_rows: np.ndarray | None = None
+    copies: np.ndarray | None = None
     stride: int = 1  # sums take one block of rows in this many
 
     @property
@@ -107,7 +122,7 @@ class Problem(HostLikelihood):
         offset = None if self.offset is None else self.offset[rows]
         matrix = self.matrix.select(rows)
         return self.with_rows(
-            matrix=matrix, y=self.y[rows], weights=weights, offset=offset, sampling=None, clusters=None
+            matrix=matrix, y=self.y[rows], weights=weights, offset=offset, sampling=None, clusters=None, count_rows=None
         )
 
     def sum_over_rows(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -128,18 +143,44 @@ class Problem(HostLikelihood):
         places = [(turn, *place) for turn, tiles in enumerate(tiling.blocks) for place in enumerate(tiles)]
         return parallel_map(of_tile, places)
 
-    def cluster_scores(self, params: np.ndarray) -> tuple[np.ndarray, np.intp]:
-        clusters = np.asarray(self.clusters)
+    def cluster_scores(self, params: np.ndarray) -> tuple[np.ndarray, np.intp] | None:
+        if (clusters := self.units) is None:
+            return None
         totals = np.zeros((clusters.max() + 1, len(self.free)))
         for span, scores in self.row_scores(params):
             order = np.argsort(clusters[span], kind="stable")
             present, starts = np.unique(clusters[span][order], return_index=True)
             totals[present] += np.add.reduceat(scores[order], starts)
+        if self.clusters is None and self.copies is not None:
+            copies = self.copies[: len(totals), None]
+            totals /= np.sqrt(np.where(copies > 0, copies, 1))  # a frequency enters the product of scores only once
         return totals, self.n_clusters
+
+    @property
+    def units(self) -> np.ndarray | None:
+        return self.count_rows if self.clusters is None else self.clusters
+
+    def scattered_information(self, params: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+        """The information with each unit's weight times an arbitrary factor, and times its square.
+
+        A unit's factor depends only on its label, which is by default its code.
+        """
+        codes = np.arange(len(self.y)) if self.units is None else self.units
+        factors = hash_array(codes if labels is None else labels[codes]) / 2.0**64
+        weighted = (self.with_rows(weights=self.row_weights * factors**power) for power in (1, 2))
+        return np.array([problem.derivatives(params).information for problem in weighted])
+
+    def pearson(self, params: np.ndarray) -> float:
+        """Pearson's statistic over the rows of a numeric response or of a table of counts."""
+        if self.count_rows is None:
+            return float(self.total(_squared_residuals, params))
+        weights, trials = self.row_weights, np.bincount(self.count_rows, self.weights)[self.count_rows]
+        squares = self.with_rows(weights=weights**2 / np.where(trials > 0, trials, 1))
+        return float(squares.total(_inverse_probabilities, params) - weights.sum())
 
     @cached_property
     def n_clusters(self) -> np.intp:
-        return np.intp(np.count_nonzero(np.bincount(np.asarray(self.clusters), self.weights)))
+        return np.intp(np.count_nonzero(np.bincount(np.asarray(self.units), self.weights)))
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """With zeros, on each axis, for the parameters of the padding columns."""

@@ -14,8 +14,8 @@ from jaxglm.core.families import Family
 from jaxglm.core.newton import MAX_ITER
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.design.partitions import is_partitioned, predict_lazily
-from jaxglm.errors import DataError
-from jaxglm.model import prediction
+from jaxglm.errors import DataError, listing, warn
+from jaxglm.model import degeneracy, prediction
 from jaxglm.model.estimate import Estimate
 from jaxglm.model.model import Model
 from jaxglm.model.predicted import count_crossing
@@ -32,6 +32,8 @@ _FIGURES = {
     "null_deviance": "null_deviance",
     "null_loglik": "_null_loglik",
     "n_crossing": "_n_crossing",
+    "unseen": "_unseen",
+    "pearson": "_pearson",
 }
 
 
@@ -55,7 +57,8 @@ class Fit:
         skipped = isinstance(self.penalty, ElasticNet) or (
             self._estimate.cov is None and "_internal_cov" not in vars(self)
         )
-        return {name: None if name == "cov" and skipped else getattr(self, source) for name, source in _FIGURES.items()}
+        left_out = ("cov", "unseen") if skipped else ()
+        return {name: None if name in left_out else getattr(self, source) for name, source in _FIGURES.items()}
 
     def _without_rows(self) -> "Fit":
         """Cheap to send to another process."""
@@ -79,8 +82,47 @@ class Fit:
         return self._estimate.covariance(self._model.options.cov, self.dispersion)
 
     @cached_property
+    @serial_blas
+    def _unseen(self) -> np.ndarray | None:
+        if not (self._model.options.is_robust and self._model.has_rows):
+            return None
+        return degeneracy.unseen_variance(self._estimate, self._internal_cov, self.dispersion)
+
+    def _lacks_error(self, functionals: np.ndarray) -> np.ndarray:
+        """Which rows of a matrix on the standardised parameters rest on one cluster. It warns if any do."""
+        if self._unseen is None:
+            return np.zeros(len(functionals), bool)
+        if (lacking := (functionals @ self._unseen * functionals).sum(axis=1) > 0).any():
+            warn(degeneracy.reason(f"{lacking.sum():,} of {len(lacking):,} quantities", self._model.options.cov))
+        return lacking
+
+    @cached_property
+    def _degenerate(self) -> np.ndarray:
+        """The coefficients that rest on one cluster."""
+        model = self._model
+        if self._unseen is None:
+            return np.zeros(len(model.names), bool)
+        return np.isfinite(self._coef) & (
+            np.diag(model.basis.cov_to_user(model.problem, self._unseen))[model.reported] > 0
+        )
+
+    @property
+    def _degeneracy(self) -> str | None:
+        names = self._names[self._degenerate]
+        return degeneracy.reason(listing(names), self._model.options.cov) if len(names) else None
+
+    @cached_property
+    def _pearson(self) -> float | None:
+        """Pearson's statistic, where each row is a count or holds counts."""
+        model = self._model
+        counted = self.family.counts_events or model.totals.n_count_rows is not None
+        if not (counted and model.has_rows) or model.totals.has_sampling or isinstance(self.penalty, ElasticNet):
+            return None
+        return None if self._n_crossing else self._estimate.problem.pearson(self._estimate.params)
+
+    @cached_property
     def _cov(self) -> np.ndarray:
-        model, finite = self._model, np.isfinite(self._coef)
+        model, finite = self._model, np.isfinite(self._coef) & ~self._degenerate
         cov = model.basis.cov_to_user(model.problem, self._internal_cov)[model.reported][:, model.reported]
         return np.where(np.outer(finite, finite), cov, np.nan)
 
@@ -93,9 +135,15 @@ class Fit:
         return pd.Index(self._model.names)
 
     @property
-    def _df(self) -> float:
-        """Of the t distribution that Wald statistics follow; infinite for the normal one."""
-        return float(self.df_resid) if self.family.has_dispersion else np.inf
+    def df_test(self) -> float:
+        """The degrees of freedom of t and F in tests and intervals.
+
+        They are the number of clusters less one; without clusters `df_resid` for `Gaussian`, and otherwise infinite,
+        which gives z and chi-squared.
+        """
+        return self._model.df_test
+
+    _df = df_test
 
     @property
     def coef(self) -> pd.Series:
@@ -119,13 +167,15 @@ class Fit:
 
     @property
     def se(self) -> pd.Series:
-        """Standard errors. They are NaN under `ElasticNet`."""
-        errors = np.nan if isinstance(self.penalty, ElasticNet) else np.sqrt(np.diag(self._cov).clip(0))
+        """Standard errors. They are NaN under `ElasticNet`, and for a coefficient that rests on a single cluster."""
+        errors = np.nan if isinstance(self.penalty, ElasticNet) else np.sqrt(np.diag(self.cov).clip(0))
         return pd.Series(errors, self._names.copy(), name="std_error")
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance that the options asked for; by default the inverse of the observed information."""
+        if reason := self._degeneracy:
+            warn(reason)
         return pd.DataFrame(self._cov, self._names.copy(), self._names.copy(), copy=True)
 
     @property
@@ -243,12 +293,12 @@ class Fit:
         return cost * (self.n_params + self.family.has_dispersion) - 2 * self.loglik
 
     def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """A row for each coefficient, with its Wald test and interval: t for `Gaussian`, and otherwise z.
+        """A row for each coefficient, with its Wald test and interval, from t on `df_test` degrees of freedom.
 
         `exponentiate` turns the estimate and the limits into odds ratios (for the logit link). The
         standard error and the test stay on the link scale, as in R's broom.
         """
-        return wald_table(self._coef, self.se.to_numpy(), self._df, self._names.copy(), level, exponentiate)
+        return wald_table(self._coef, self.se.to_numpy(), self.df_test, self._names.copy(), level, exponentiate)
 
     def summary(self) -> Summary:
         """The model, its coefficients and its fit statistics, as text."""

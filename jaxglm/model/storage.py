@@ -26,7 +26,8 @@ from jaxglm.model.options import Options
 from jaxglm.model.result import Fit
 from jaxglm.model.separation import Limit
 
-VERSION = 1
+VERSION = 2
+_MATRICES = ("cov", "unseen")
 _PENALTIES = {"Firth": Firth, "ElasticNet": ElasticNet}
 _OPTIONS = ("nonparallel", "thresholds", "scale", "cov")
 
@@ -124,7 +125,8 @@ def stored_estimate(fit: Fit) -> dict[str, Any]:
         "withheld": None if model.withheld is None else model.withheld[places],
         "params": fit._estimate.params[places],
         "deviance": fit.deviance,
-        "figures": figures | {"cov": None if figures["cov"] is None else figures["cov"][places][:, places]},
+        "figures": figures
+        | {name: figures[name][places][:, places] for name in _MATRICES if figures[name] is not None},
         "limit": limit and {"span": limit.cone.span[places], "edges": limit.cone.edges(), "precision": limit.precision},
         "path": None if fit.path is None else fit.path.to_dict("list"),
     }
@@ -149,7 +151,7 @@ def restored_estimate(stored: Mapping[str, Any], design: Design, basis: Basis, o
         return full
 
     figures, limit, withheld = dict(stored["figures"]), stored["limit"], stored["withheld"]
-    figures |= {"cov": None if figures["cov"] is None else spread(spread(figures["cov"].T).T)}
+    figures |= {name: spread(spread(figures[name].T).T) for name in _MATRICES if figures.get(name) is not None}
     figures |= {name: np.float64(figures[name]) for name in ("loglik", "null_deviance", "null_loglik")}
     model = dataclasses.replace(model, withheld=None if withheld is None else spread(withheld))
     limit = limit and Limit.of_edges(spread(limit["span"]), limit["edges"], limit["precision"])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from jaxglm.design.limits import MAX_PARAMETERS
 from jaxglm.errors import listing
@@ -13,6 +14,8 @@ from jaxglm.model.model import Model
 
 if TYPE_CHECKING:
     from jaxglm.model.result import Fit
+
+_FAR_ABOVE_ONE = 1.5
 
 
 class Summary(str):
@@ -55,8 +58,13 @@ def _footer(fit: "Fit") -> list[str]:
         f"Residual deviance: {fit.deviance:.2f}{degrees(fit.n_params)}",
         f"Log-likelihood: {fit.loglik:.2f}{criteria}",
     ]
+    if fit._model.totals.has_sampling:  # they would depend on the scale of the weights
+        lines = []
     if fit.family.has_dispersion:
         lines.append(f"Residual variance: {fit.dispersion:.6g}")
+    lines += _dispersion(fit)
+    if _shows_errors(fit._model) and fit._degeneracy:
+        lines.append(fit._degeneracy)
     if fit.aliased:
         lines.append(f"Aliased with earlier columns, so not estimated: {listing(fit.aliased)}.")
     if fit._estimate.limit is not None:
@@ -64,6 +72,25 @@ def _footer(fit: "Fit") -> list[str]:
     if fit.status == "crossing":
         lines.append(f"CROSSING: in {fit._n_crossing:,} rows some level has a negative probability.")
     return lines
+
+
+def _dispersion(fit: "Fit") -> list[str]:
+    n_rows = fit._model.totals.n_count_rows
+    df = (fit.nobs if n_rows is None else n_rows * (len(fit.levels) - 1)) - fit.n_params
+    if fit._pearson is None or df <= 0:
+        return []
+    ratio = max(fit._pearson, 0) / df
+    lines = [f"Pearson's dispersion: {ratio:.2f} on {df:,.10g} degrees of freedom"]
+    if ratio > _FAR_ABOVE_ONE and special.chdtrc(df, fit._pearson) < 0.01 and not fit._model.options.is_robust:
+        lines.append(
+            "OVERDISPERSION: the rows vary far more than the model allows, so its errors and p-values are too small. "
+            "Use cov='sandwich'."
+        )
+    return lines
+
+
+def _shows_errors(model: Model) -> bool:
+    return model.problem.shrinkage is None and len(model.problem.free) <= MAX_PARAMETERS
 
 
 def _n_intercepts(fit: "Fit") -> int:
@@ -111,15 +138,17 @@ def _errors(model: Model) -> str:
     if model.options.cov == "cluster":
         n_clusters = model.totals.n_clusters
         return "clustered sandwich" + ("" if n_clusters is None else f", {n_clusters:,} clusters")
-    return "sandwich (HC0)" if model.options.cov == "sandwich" else f"{model.options.cov} information"
+    if model.options.cov == "sandwich":
+        return "sandwich (HC0)" + ", with each row of counts as one unit" * (model.totals.n_count_rows is not None)
+    return f"{model.options.cov} information"
 
 
 def _sections(fit: "Fit") -> list[list[list[str]]]:
     """The slopes, then any thresholds, each as a row of headings and rows of cells."""
     model, headings, n_thresholds = fit._model, ["Estimate"], _n_intercepts(fit) * fit.family.ordinal
     rows = [[str(name), _number(estimate)] for name, estimate in fit.coef.items()]
-    if model.problem.shrinkage is None and len(model.problem.free) <= MAX_PARAMETERS:
-        headings += ["Std. error", "t" if fit.family.has_dispersion else "z", "p"]
+    if _shows_errors(model):
+        headings += ["Std. error", "z" if np.isinf(fit.df_test) else "t", "p"]
         for row, (se, z, p) in zip(rows, fit.tidy().to_numpy()[:, 1:4], strict=True):
             row += [_number(se, ""), "" if np.isnan(z) else f"{z:.2f}", _p_value(p)]
     return [

@@ -1,0 +1,37 @@
+"""What a sandwich cannot measure: the variance along a direction that rests on one cluster or row.
+
+The fit makes that unit's score zero, and no other has any, so the sandwich leaves that variance out.
+"""
+
+import numpy as np
+
+from jaxglm.core.covariance import has_full_rank
+from jaxglm.core.newton import inverse_among
+from jaxglm.model.estimate import Estimate
+
+# A quantity has no standard error if more than this share of its variance, by the model, would be left out.
+_MOST_UNSEEN = 0.05
+
+
+@np.errstate(all="ignore")
+def unseen_variance(found: Estimate, sandwich: np.ndarray, dispersion: float) -> np.ndarray | None:
+    """A quadratic form that is positive for the functionals that have no standard error. None if all have one."""
+    problem, free = found.problem, found.problem.free
+    bread = inverse_among(problem.derivatives(found.params).information, free) if found.cov is None else found.cov
+    if not np.isfinite(sandwich).all() or has_full_rank(sandwich, bread, free, dispersion):
+        return None
+    variances, axes = np.linalg.eigh(bread[np.ix_(free, free)])
+    root = np.eye(len(free))[:, free] @ (axes * np.sqrt(variances.clip(0)))
+    # Along such a direction the units' arbitrary factors have no variance, as only one of them counts.
+    mean, mean_square = root.T @ problem.scattered_information(found.params) @ root
+    spread, directions = np.linalg.eigh(mean_square - mean @ mean)
+    lone = root @ directions[:, np.abs(spread) < np.sqrt(np.finfo(problem.dtype).eps)]
+    return lone @ lone.T - _MOST_UNSEEN * bread if lone.size else None
+
+
+def reason(subject: str, cov: str) -> str:
+    unit = "cluster" if cov == "cluster" else "row"
+    return (
+        f"No standard error for {subject}: the estimate rests on a single {unit}, whose variation a sandwich cannot "
+        f"measure. It needs more {unit}s, or errors from the model."
+    )
