@@ -1,12 +1,15 @@
 """The errors and warnings that jaxglm raises."""
 
-import difflib
 import numbers
+import re
 import sys
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+
+_INNER_PACKAGES = ("jaxglm", "contextlib", "formulaic", "functools")
 
 
 class Error(Exception):
@@ -28,7 +31,7 @@ class FitWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the user's call."""
     frame, depth = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("jaxglm", "contextlib"):
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _INNER_PACKAGES:
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, FitWarning, stacklevel=depth)
 
@@ -39,13 +42,36 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
 
 
+def plain_spelling(text: object) -> str:
+    """Without what a reader would overlook: case, outer spaces, invisible characters and Unicode form."""
+    return re.sub("[\u00ad\u200b\ufeff]", "", unicodedata.normalize("NFKC", str(text))).strip().casefold()
+
+
 def nearest(name: object, choices: Iterable[object]) -> str:
-    """A sentence that names the closest choice, or lists them when none is close."""
-    by_spelling = {str(choice).casefold(): choice for choice in choices}
-    close = difflib.get_close_matches(str(name).casefold(), by_spelling, n=1)
-    if close:
-        return f"Did you mean {by_spelling[close[0]]!r}?"
-    return f"The choices are {listing(by_spelling.values(), 12)}."
+    """A sentence that names the choice of which `name` is a misspelling, or else lists them.
+
+    Being similar is not enough, as "logit" is another model than "log".
+    """
+    typed, choices = plain_spelling(name), list(choices)
+    close = [choice for choice in choices if plain_spelling(choice) == typed]
+    close = close or [choice for choice in choices if _is_slip(typed, plain_spelling(choice))]
+    return f"Did you mean {close[0]!r}?" if len(close) == 1 else f"The choices are {listing(choices, 20)}."
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Two letters swapped, or in a longer word one letter wrong, other than the first. Digits always matter."""
+    start = _n_alike(typed, meant)
+    end = _n_alike(typed[start:][::-1], meant[start:][::-1])
+    wrong, right = typed[start : len(typed) - end], meant[start : len(meant) - end]
+    if any(map(str.isdigit, wrong + right)):
+        return False
+    is_swap = len(wrong) == 2 and wrong == right[::-1]
+    return is_swap or (start > 0 and max(len(wrong), len(right)) == 1 and min(len(typed), len(meant)) >= 4)
+
+
+def _n_alike(one: str, other: str) -> int:
+    """The length of their common start."""
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def check_choice(option: str, value: object, choices: Iterable[str]) -> None:

@@ -49,6 +49,13 @@ def test_the_answer_is_that_in_memory(family, options):
     np.testing.assert_allclose(lazy.compute(), want.predict(data), 1e-6)
 
 
+def test_categories_do_not_depend_on_the_partitions():
+    data = rich_table(jg.Bernoulli()).assign(y=lambda d: d.y.map({0: "no", 1: "yes"}))
+    data = data.sort_values(["y", "g"], ascending=False, ignore_index=True)
+    table = dd.from_pandas(data, 9).astype({"y": "category", "g": "category"})
+    pd.testing.assert_series_equal(*(jg.fit(FORMULA, source, "bernoulli").coef for source in (table, data)), rtol=1e-6)
+
+
 def test_rare_levels_and_rare_departures_from_aliasing_are_found(passes):
     data = rich_table(jg.Cumulative(), 3000).assign(twin=lambda d: d.x + d.z, copy=lambda d: 2 * d.x)
     data.loc[[1501, 1502, 1503], ["g", "y"]] = [["rare", 0], ["rare", 1], ["rare", 3]]
@@ -99,6 +106,12 @@ def test_an_unreadable_partition_is_an_error(tmp_path):
         ("y ~ poly(x, 2)", {}, "learns from the data"),
         ("y ~ I(x - x.mean())", {}, "other rows"),
         ("I(x > x.median()) ~ z", {}, "other rows"),
+        ("y ~ I(x.isin(z))", {}, "other rows"),
+        ("y ~ I(z * (x @ x))", {}, "other rows"),
+        ("y ~ I(z * np.vecdot(x, x))", {}, "other rows"),
+        ("y ~ I(z * (1 in s))", {}, "other rows"),
+        ("y ~ C(g, levels=g)", {}, "other rows"),
+        ("scale(z) ~ x", {}, "learns from the data"),
         ("y ~ xx", {}, "no column 'xx'"),
         ("y ~ x", {"weights": np.ones(500)}, "name of a column"),
         ("y ~ x", {"solver": "lbfgs"}, "solver='newton'"),

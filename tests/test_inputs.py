@@ -1,5 +1,6 @@
 """Data as people bring them: the clean result, or a message that names the cause."""
 
+import datetime
 import decimal
 import io
 
@@ -192,6 +193,184 @@ def test_awkward_names_and_the_dot():
     assert jg.fit("y ~ . - z", BINARY, "bernoulli", weights="w").terms == ["x", "g"]
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["1", "0", ".", "", "a`+I(1/0)+`x", "it's", "back\\", "class", "x.1", "\u00b5g", "a\nb", "{z}", "z:w", "_q_78_"],
+)
+def test_a_name_is_never_formula_text(name):
+    data = BINARY[["y", "x", "z"]].rename(columns={"x": name})
+    want = jg.fit("y ~ x + z", BINARY, "bernoulli")
+    fit = jg.fit("y ~ .", data, "bernoulli")
+    assert fit.terms == [name, "z"]
+    np.testing.assert_allclose(fit.coef, want.coef)
+    chosen = jg.step(fit, keep=[name, "z"])
+    assert_same_fit(jg.fit(chosen.formula, data, "bernoulli"), fit)
+    small = jg.fit("y ~ z", data, "bernoulli")
+    assert jg.score_test(small, ".").statistic.item() == pytest.approx(
+        jg.score_test(jg.fit("y ~ z", BINARY, "bernoulli"), "x").statistic.item()
+    )
+    quoted = "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+    centred = jg.step(jg.fit(f"y ~ . - {quoted} + center({quoted})", data, "bernoulli"))
+    np.testing.assert_allclose(centred.predict(data[:3]), centred.predict()[:3])
+
+
+def test_names_that_differ_only_in_signs_learn_apart():
+    data = BINARY.assign(**{"a b": BINARY.x, "a-b": BINARY.z, "a_b": BINARY.w})
+    fit = jg.fit("y ~ scale(`a b`) + scale(`a-b`) + I(scale(`a b`) * a_b)", data, "bernoulli")
+    np.testing.assert_allclose(fit.coef, jg.fit("y ~ scale(x) + scale(z) + I(scale(x) * w)", data, "bernoulli").coef)
+    np.testing.assert_allclose(fit.predict(data[:3]), fit.predict()[:3])
+
+
+def test_a_file_that_names_its_transforms_as_formulaic_does(tmp_path):
+    data = BINARY.rename(columns={"x": "a b"})
+    fit, path = jg.fit("y ~ center(`a b`)", data, "bernoulli"), tmp_path / "model.json"
+    fit.save(path)
+    assert "center(_q_612062_)" in path.read_text()
+    path.write_text(path.read_text().replace("_q_612062_", "a_b"))
+    np.testing.assert_allclose(jg.load(path).predict(data[:3]), fit.predict()[:3])
+
+
+GAPPY = BINARY.assign(
+    y=BINARY.y.where(BINARY.index % 7 > 0),
+    x=BINARY.x.where(BINARY.index % 11 != 3),
+    g=BINARY.g.where(BINARY.index % 13 != 5),
+    k=BINARY.w.astype("Int64").where(BINARY.index % 9 != 2),
+    t=(BINARY.w > 1).astype("boolean").where(BINARY.index % 9 != 2),
+)
+
+
+@pytest.mark.parametrize(
+    ("term", "column"),
+    [
+        ("x.fillna(0)", lambda d: d.x.fillna(0)),
+        ("k.fillna(9)", lambda d: d.k.fillna(9)),
+        ("g.fillna('none')", lambda d: d.g.fillna("none")),
+        ("x.isna()", lambda d: d.x.isna()),
+        ("x.shift()", lambda d: d.x.shift()),
+        ("lag(x)", lambda d: d.x.shift()),
+        ("z.shift(-1, fill_value=0)", lambda d: d.z.shift(-1, fill_value=0)),
+        ("x - x.mean()", lambda d: d.x - d.x.mean()),
+        ("x.where(x > -1)", lambda d: d.x.where(d.x > -1)),
+        ("np.where(z > 1, x, 0)", lambda d: d.x.where(d.z > 1, 0)),
+        ("np.where(np.isnan(x), 0, x > 0)", lambda d: d.x > 0),
+        ("x.fillna(0) > 0", lambda d: d.x > 0),
+        ("x > 0", lambda d: (d.x > 0).where(d.x.notna())),
+        ("x.gt(0)", lambda d: (d.x > 0).where(d.x.notna())),
+        ("(x > 0).astype(int)", lambda d: (d.x > 0).where(d.x.notna())),
+        ("np.where(x > 0, 1, 0)", lambda d: (d.x > 0).where(d.x.notna())),
+        ("np.where(t & (w > 0), 1.0, 0.0)", lambda d: d.t),
+        ("x.shift() > 0", lambda d: (d.x.shift() > 0).where(d.x.shift().notna())),
+        ("g.str.startswith('a')", lambda d: (d.g == "a").where(d.g.notna())),
+        ("C(k.fillna(9))", lambda d: d.k.fillna(9).astype("category")),
+        ("C(k)", lambda d: d.k.astype("category")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_expression_sees_the_table_as_given_and_decides_what_is_missing(term, column):
+    fit = jg.fit(f"y ~ {{{term}}}", GAPPY, "bernoulli")
+    want = jg.fit("y ~ made", GAPPY.assign(made=column), "bernoulli")
+    np.testing.assert_allclose(fit.coef, want.coef)
+    assert fit.n_dropped == want.n_dropped
+    for predicted in (fit.predict(), fit.predict(GAPPY)):
+        np.testing.assert_allclose(predicted, want.predict())
+    if "fill_value" in term or "mean" in term:
+        with pytest.raises(jg.DataError, match="depends on other rows"):
+            fit.predict(GAPPY[20:40])
+    else:
+        np.testing.assert_allclose(fit.predict(GAPPY[:20]), want.predict()[:20])
+
+
+@pytest.mark.parametrize("term", ["scale({})", "I(2 * scale({}))", "bs({}, df=4)", "poly({}, 2)", "cr({}, df=3) - 1"])
+def test_a_transform_learns_from_the_rows_used(term):
+    fit = jg.fit("y ~ " + term.format("x.shift()"), GAPPY, "bernoulli")
+    clean = GAPPY.assign(x=GAPPY.x.shift()).dropna(subset=["x", "y"])
+    np.testing.assert_allclose(fit.coef, jg.fit("y ~ " + term.format("x"), clean, "bernoulli").coef)
+
+
+def test_a_transformed_response_learns_from_the_rows_used():
+    formula = "scale(z) ~ x"
+    assert_same_fit(jg.fit(formula, GAPPY, "gaussian"), jg.fit(formula, GAPPY.dropna(subset="x"), "gaussian"))
+
+
+def test_a_transform_sees_a_row_of_counts_once():
+    data = pd.DataFrame({"dose": [1.0, 2, 3, 4, 5, 6], "dead": [0, 0, 3, 9, 13, 18]}).eval("alive = 20 - dead")
+    plain = jg.fit("dead + alive ~ dose", data, "bernoulli").slopes.item()
+    assert jg.fit("dead + alive ~ scale(dose)", data, "bernoulli").slopes.item() == pytest.approx(
+        plain * data.dose.std()
+    )
+
+
+def test_a_knot_moves_off_the_boundary():
+    data = BINARY.assign(x=np.maximum(BINARY.x - BINARY.x.quantile(0.4), 0))
+    inner = data.x.quantile(2 / 3)
+    fit, want = (jg.fit(f"z ~ bs(x, {knots})", data, "gaussian") for knots in ("df=5", f"knots=[{inner}, {inner / 8}]"))
+    np.testing.assert_allclose(fit.coef, want.coef)
+
+
+@pytest.mark.parametrize(
+    "bands", [["<38", ">38", "38"], ["<25", "25-35", ">35"], ["0", "1", "2+"], ["0", "1", "2 or more"]]
+)
+def test_bands_are_labels(bands):
+    data = BINARY.assign(g=BINARY.g.map(dict(zip("abc", bands, strict=True))))
+    assert jg.fit("y ~ g", data, "bernoulli").loglik == pytest.approx(jg.fit("y ~ g", BINARY, "bernoulli").loglik)
+
+
+@pytest.mark.parametrize("first", [2**62, 2**63])
+def test_large_identifiers_stay_distinct(first):
+    ids = [None, *(first + int(w) for w in BINARY.w[1:])]
+    want = jg.fit("y ~ C(w)", BINARY[1:], "bernoulli").loglik
+    for data in (
+        BINARY[1:].assign(id=np.array(ids[1:], np.uint64)),
+        BINARY.assign(id=pd.array(ids, "UInt64")),
+        BINARY.assign(id=pd.Series(ids, dtype=object)),
+        pl.from_pandas(BINARY).with_columns(id=pl.Series(ids, dtype=pl.UInt64)),
+    ):
+        for right in ("C(id)", f"I(id == {first + 1}) + I(id == {first + 2})"):
+            assert jg.fit(f"y ~ {right}", data, "bernoulli").loglik == pytest.approx(want)
+    assert list(jg.fit_groups("y ~ x", data, "bernoulli", by="id").keys()) == [first + 1, first + 2, first + 3]
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, dict])
+def test_later_edits_change_nothing(kind):
+    arrays = {name: BINARY[name].to_numpy(float, copy=True) for name in "yxz"}
+    data, extra = kind(arrays), BINARY.w.to_numpy(float, copy=True)
+    fit = jg.fit("y ~ x + extra", data, "bernoulli")
+    before = jg.score_test(fit, "z + I(x**2)")
+    extra[:50] = 9
+    for name in "xz":
+        if kind is dict:
+            data[name][3] = 9
+        else:
+            (data.loc if kind is pd.DataFrame else data)[3, name] = 9
+    pd.testing.assert_frame_equal(jg.score_test(fit, "z + I(x**2)"), before)
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: jg.fit("y ~ x", BINARY.assign(expo=1), "poisson", offset="log(expo)"),
+        lambda: jg.fit("y ~ x", BINARY.assign(exposure=1), "poisson", offset="log_exposure"),
+        lambda: jg.fit("y ~ x", BINARY, jg.Bernoulli("log")),
+        lambda: jg.fit("y ~ x", BINARY, jg.Bernoulli("robit")),
+        lambda: jg.fit("y ~ x", BINARY, "quasipoisson"),
+        lambda: jg.fit("y ~ x", BINARY, "inverse_gaussian"),
+        lambda: jg.fit("y ~ x", BINARY, "gaussian", var_weights="w"),
+        lambda: jg.fit("y ~ ns(x, 3)", BINARY, "gaussian"),
+        lambda: jg.fit("y ~ log1p(z)", BINARY, "gaussian"),
+        lambda: jg.fit("y ~ dose2", BINARY.assign(dose1=1), "gaussian"),
+    ],
+)
+def test_a_suggestion_never_leads_to_another_model(attempt):
+    with pytest.raises(jg.DataError, match="The choices are"):
+        attempt()
+
+
+def test_many_continuous_outcomes_are_refused():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 40))).assign(x=BINARY.x)
+    with pytest.raises(jg.DataError, match="6,000 levels between them"):
+        jg.fit_outcomes("~ x", data, "cumulative", range(40))
+
+
 def test_the_callers_names_do_not_hide_the_formula_language():
     C, scale = print, 3  # noqa: F841
     assert jg.fit("y ~ C(w) + scale(x)", BINARY, "bernoulli").converged
@@ -237,10 +416,28 @@ def changed(column, value, data=BINARY):
         ("y ~ log(w)", changed("w", "?"), {}, r"'w' looks like numbers .* '\?'"),
         ("y ~ w", BINARY.assign(w=BINARY.w.map("{},5".format)), {}, "such as '1,5'"),
         ("y ~ w", BINARY.assign(w=BINARY.w.map("{}2%".format)), {}, "such as '12%'"),
-        ("y ~ g", changed("g", "A "), {}, "differ only in case or spaces: 'A ', 'a'"),
+        ("y ~ g", changed("g", "A "), {}, "differ only in case, spaces or Unicode form: 'A ', 'a'"),
         ("y ~ g", changed("g", " "), {}, "blank label ' '"),
         ("y ~ g", BINARY.assign(g=BINARY.index.map("id-{}".format)), {}, "like an identifier"),
         ("y ~ g", BINARY.assign(g=pd.date_range("2020", periods=150)), {}, "has the type datetime"),
+        ("y ~ g", BINARY.assign(g=BINARY.w.map(lambda w: datetime.date(2020, 1, w))), {}, "holds dates"),
+        ("y ~ g", BINARY.assign(g=BINARY.w.map("2020-01-0{}".format)), {}, "holds dates"),
+        ("y ~ g", BINARY.assign(g=pd.period_range("2020", periods=3, freq="M")[BINARY.w - 1]), {}, "holds dates"),
+        ("y ~ w", changed("w", "89 or older").astype({"w": "category"}), {}, "mixes numbers with text"),
+        ("y ~ g", BINARY.assign(g=[*map(str, range(49)), "49+"] * 3), {}, "looks like numbers"),
+        ("y ~ x", changed("x", "<0.01"), {}, "such as '<0.01'"),
+        ("y ~ g", BINARY.assign(g=["caf\u00e9", "cafe\u0301", "tea"] * 50), {}, r"Unicode form: 'cafe\\u0301'"),
+        ("y ~ . + log(z)", BINARY.assign(**{"log(z)": BINARY.x}), {}, "both a column's name and a term"),
+        ("y ~ log(x.fillna(1))", BINARY, {}, "is undefined"),
+        ("y ~ bs(x, df=6000)", BINARY, {}, "6,000 columns, over the limit"),
+        ("y ~ poly(x, 6000)", BINARY, {}, "6,000 columns, over the limit"),
+        ("y ~ (.)**4", BINARY.assign(**{f"v{j}": 1.0 for j in range(40)}), {}, "more terms than the limit"),
+        (
+            "y ~ (.) * (.) * (.) * (.)",
+            BINARY.assign(**{f"v{j}": 1.0 for j in range(40)}),
+            {},
+            "more terms than the limit",
+        ),
         ("y ~ g", BINARY.assign(g="a"), {}, "only the level 'a'"),
         ("y ~ C(g, levels=['a', 'b'])", BINARY, {}, "has the level 'c'"),
         ("y ~ C(g, Treatment('q'))", BINARY, {}, "Cannot code"),

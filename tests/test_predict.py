@@ -81,8 +81,9 @@ def test_terms_that_depend_on_other_rows_are_never_recomputed(term):
 
     fit = jg.fit(f"y ~ {{{term}}}", BINARY, "bernoulli")
     assert fit.predict().notna().all()
-    with pytest.raises(jg.DataError, match="depends on other rows"):
-        fit.predict(BINARY[BINARY.x > 0])
+    for new in (BINARY[BINARY.x > 0], BINARY.assign(x=0.5)[:1]):
+        with pytest.raises(jg.DataError, match="depends on other rows"):
+            fit.predict(new)
 
 
 def test_the_callers_function_is_used_until_it_changes():
@@ -96,6 +97,18 @@ def test_the_callers_function_is_used_until_it_changes():
     power = 3
     with pytest.raises(jg.DataError, match="changed since"):
         fit.predict(BINARY[:3])
+    with pytest.raises(jg.DataError, match="changed since"):
+        jg.score_test(fit, "z")
+
+
+def test_a_spline_continues_past_its_range(tmp_path):
+    fit, beyond = jg.fit("z ~ bs(x, df=3)", BINARY, "gaussian"), [BINARY.x.min() - 0.5, BINARY.x.max() + 0.1]
+    fit.save(tmp_path / "model.json")
+    for model in (fit, jg.load(tmp_path / "model.json")):
+        with pytest.warns(jg.FitWarning, match="extrapolated") as caught:
+            found = model.predict({"x": beyond})
+        assert caught[0].filename == __file__
+        np.testing.assert_allclose(found, np.polyval(np.polyfit(BINARY.x, BINARY.z, 3), beyond))
 
 
 def test_arrays_and_an_offset_given_as_values():

@@ -13,7 +13,7 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from formulaic.utils.cast import as_columns
 
 from jaxglm.design.column import Column, positions_among
-from jaxglm.design.expression import AskedFactor
+from jaxglm.design.evaluation import AskedFactor
 from jaxglm.errors import DataError, listing
 
 #: Gives column j of a factor's coding, so that a factor of many levels is never held twice.
@@ -164,6 +164,7 @@ def _refuse_accidental_factor(column: Column) -> None:
     ask = f"write C({column.name}) to fit one effect for each value."
     if not isinstance(column.values, pd.Categorical):
         raise DataError(f"{column.name!r} has the type {column.values.dtype}. Convert it to numbers, or {ask}")
+    column.refuse_dates_and_mixtures(f"Convert it to numbers, or {ask}")
     column.refuse_numbers_as_text(f"Convert it to numbers, or {ask}")
     column.refuse_untidy_labels(ask)
     if column.is_text and len(column.values.categories) > _MOST_SINGLE_USE_LABELS:

@@ -1,5 +1,7 @@
 """One column of user data, in one of a few plain representations."""
 
+import datetime
+import numbers
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,16 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.errors import DataError, listing
+from jaxglm.errors import DataError, listing, plain_spelling
 
 _REAL = {"floating", "mixed-integer-float", "decimal", "empty"}
-_SCIENTIFIC_OR_DECORATED = r"[-+\u2212(<>~]?\s*[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£¥]?\)?"
+_SCIENTIFIC_OR_DECORATED = r"[-+\u2212(~]?\s*[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£¥]?\)?"
 _NUMBER_AS_TEXT = re.compile(_SCIENTIFIC_OR_DECORATED, re.IGNORECASE)
+_BAND = re.compile(r"[<>≤≥]=?\s*\S?\d.*|.*\d\s*(\+|or \w+|and \w+)|\S?\d[\d.,]*\s*([-\u2013]|to)\s*\S?\d[\d.,]*")
+_DATE_AS_TEXT = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([ T]\d\d?:.*)?")
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, pd.Period, np.datetime64, np.timedelta64)
+# Beside a band such as "5+", up to this many whole numbers are bands too. More are a measurement with a top-code.
+_MOST_NUMBERS_AMONG_BANDS = 12
 
 
 @dataclass(frozen=True)
 class Column:
-    """`values` is a float64, int64 or bool array, a `pd.Categorical` for labels, or a pandas array of times.
+    """`values` is a float64, (u)int64 or bool array, a `pd.Categorical` for labels, or a pandas array of times.
 
     Numbers may share memory with the user's data. Where `missing`, the value means nothing.
     """
@@ -32,13 +39,12 @@ class Column:
             values = pd.Series(values)
         if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "biuf":
             values = values.to_numpy() if isinstance(values, pd.Series) else np.asarray(values)
-            if values.dtype.kind == "f" or (values.dtype == np.uint64 and values.max(initial=0) >= 2**63):
+            if values.dtype.kind == "f":
                 return cls(name, values.astype(np.float64, copy=False), np.isnan(values))
-            return cls(
-                name,
-                values.astype(bool if values.dtype.kind == "b" else np.int64, copy=False),
-                np.zeros(len(values), bool),
+            dtype = (
+                bool if values.dtype.kind == "b" else _integer_type(values) if values.dtype == np.uint64 else np.int64
             )
+            return cls(name, values.astype(dtype, copy=False), np.zeros(len(values), bool))
         series = pd.Series(values)
         if isinstance(series.dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
             # The order of an unordered dictionary's labels is an accident of the file.
@@ -51,9 +57,10 @@ class Column:
             return cls.read(name, series.where(series.notna()).astype("Float64").to_numpy(float, na_value=np.nan))
         if kind in ("integer", "boolean"):
             missing = series.isna().to_numpy()
-            filled = np.zeros(len(series), bool if kind == "boolean" else np.int64)
-            filled[~missing] = series[~missing]
-            return cls(name, filled, missing)
+            present = series[~missing]
+            filled = np.zeros(len(series), bool if kind == "boolean" else _integer_type(present))
+            filled[~missing] = np.asarray(present, filled.dtype)
+            return cls(name, np.where(missing, np.nan, filled) if filled.dtype == float else filled, missing)
         if series.dtype.kind in "mMc":
             return cls(name, series.array.copy(), series.isna().to_numpy())
         try:
@@ -78,7 +85,15 @@ class Column:
 
     def series(self) -> pd.Series:
         """The values as the user would see them in pandas."""
-        return pd.Series(np.asarray(self.values) if self.is_text else self.values, copy=True)
+        series = pd.Series(np.asarray(self.values) if self.is_text else self.values, copy=True)
+        if self.is_number and self.values.dtype != float and self.missing.any():
+            return series.convert_dtypes().mask(self.missing)
+        return series
+
+    def exceeds_floats(self) -> bool:
+        """Whether it holds integers, such as 64-bit identifiers, that floats cannot tell apart."""
+        is_integer = self.is_number and self.values.dtype.kind in "iu"
+        return is_integer and max(int(self.values.max(initial=0)), -int(self.values.min(initial=0))) > 2**53
 
     def labels(self) -> tuple[np.ndarray, list[Any]]:
         """Codes, -1 where missing, and the labels in their declared or sorted order. Some may have no rows."""
@@ -116,6 +131,9 @@ class Column:
         numeric = np.array([_NUMBER_AS_TEXT.fullmatch(str(label).strip()) is not None for label in labels], bool)
         if not numeric.any() or (2 * numeric.sum() < len(labels) and 2 * counts[numeric].sum() < counts.sum()):
             return
+        whole = sum(str(label).strip().isdecimal() for label in labels)
+        if whole == numeric.sum() <= _MOST_NUMBERS_AMONG_BANDS and any(_BAND.fullmatch(str(one)) for one in labels):
+            return
         unreadable = np.asarray(pd.isna(pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce")))
         # Words are the likelier culprits, then numbers in a form that pandas does not read.
         suspects = next(mask for mask in (~numeric, unreadable, numeric) if mask.any())
@@ -125,19 +143,30 @@ class Column:
             "pandas.read_csv has the options na_values, decimal and thousands."
         )
 
+    def refuse_dates_and_mixtures(self, remedy: str) -> None:
+        """Of labels. `read_stata` makes a mixture of a numeric column in which one value has a label."""
+        labels = self._used_labels()[0]
+        are_times = any(isinstance(label, _TIMES) for label in labels)
+        if self.is_text and (are_times or all(_DATE_AS_TEXT.fullmatch(str(label)) for label in labels)):
+            raise DataError(f"{self.name!r} holds dates or times, such as {listing(labels, 2)}. {remedy}")
+        words = [label for label in labels if isinstance(label, str)]
+        if self.declared and words and any(isinstance(label, numbers.Real) for label in labels):
+            raise DataError(f"{self.name!r} mixes numbers with text, such as {listing(words, 3)}. {remedy}")
+
     def refuse_untidy_labels(self, remedy: str) -> None:
-        """Blank labels, and labels that differ only in case or outer spaces, are probably mistakes."""
+        """Blank labels, and labels that differ only in case, outer spaces or Unicode form, are probably mistakes."""
         if not self.is_text:
             return
         spellings: dict[str, list[Any]] = {}
         for label in self._used_labels()[0]:
-            spellings.setdefault(str(label).strip().casefold(), []).append(label)
+            spellings.setdefault(plain_spelling(label), []).append(label)
         if "" in spellings:
             raise DataError(f"{self.name!r} has the blank label {listing(spellings[''])}. Make it NaN, or {remedy}")
         for labels in spellings.values():
             if len(labels) > 1:
                 raise DataError(
-                    f"{self.name!r} has labels that differ only in case or spaces: {listing(labels)}. "
+                    f"{self.name!r} has labels that differ only in case, spaces or Unicode form: "
+                    f"{', '.join(map(ascii, labels))}. "
                     f"Give them one spelling, or {remedy}"
                 )
 
@@ -157,6 +186,12 @@ def positions_among(labels: list[Any], levels: list[Any]) -> np.ndarray:
     by_value = {level: position for position, level in enumerate(levels)}
     by_text = {str(plain_label(level)): position for position, level in enumerate(levels)}
     return np.array([by_value.get(label, by_text.get(str(plain_label(label)), -1)) for label in labels], np.int32)
+
+
+def _integer_type(values: np.ndarray | pd.Series) -> type:
+    """Floats only for what no integer type holds."""
+    low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+    return np.int64 if low >= -(2**63) and high < 2**63 else np.uint64 if low >= 0 and high < 2**64 else np.float64
 
 
 def _is_whole(values: np.ndarray) -> bool:

@@ -1,6 +1,6 @@
 """`Design`: the rows and the columns of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -85,6 +85,17 @@ class Design:
     def encode(self, columns: Mapping[str, Column], n_rows: int) -> np.ndarray:
         """The matrix for new rows without missing values."""
         return side_by_side([encoder.encode(columns, n_rows) for encoder in self.encoders])
+
+    def encode_complete(
+        self, columns: Mapping[str, Column], wanted: np.ndarray
+    ) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+        """The positions of the `wanted` rows in which no factor is missing, with their matrix, if there are any."""
+        gaps = [gap for encoder in self.encoders for gap in encoder.gaps(columns)] if wanted.any() else []
+        complete = np.logical_and.reduce([wanted, *(~gap for gap in gaps)])
+        if self.encoders and complete.any():
+            rows = None if complete.all() else np.flatnonzero(complete)
+            X = side_by_side([encoder.encode(columns, int(complete.sum()), rows) for encoder in self.encoders])
+            yield slice(None) if rows is None else rows, X
 
     def picked(self, X: Any) -> Any:
         """The matrix for rows of a given matrix."""

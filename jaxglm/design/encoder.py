@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,23 @@ _MANY_LEVELS = 32
 _MANY_CELLS = 2**21
 
 
+class Witness(NamedTuple):
+    """What a factor that may depend on other rows, such as `x - x.mean()`, saw and gave in fitting."""
+
+    inputs: dict[str, Column]  # for the table's rows
+    rows: np.ndarray  # those that were used
+    readings: list[np.ndarray]
+
+    def around(self, columns: Mapping[str, Column]) -> tuple[dict[str, Column], int, int]:
+        """New rows, the fitted ones and the new ones again, with where the last two start. The same table is kept."""
+        pairs = {name: (columns[name].series(), column.series()) for name, column in self.inputs.items()}
+        if all(new.equals(old) for new, old in pairs.values()):
+            return self.inputs, 0, 0
+        n_new, n_old = map(len, next(iter(pairs.values())))
+        joined = {name: pd.concat([new, old, new], ignore_index=True) for name, (new, old) in pairs.items()}
+        return {name: Column.read(name, values) for name, values in joined.items()}, n_new, n_new + n_old
+
+
 @dataclass(frozen=True)
 class Encoder:
     factors: tuple[Expression, ...]
@@ -33,8 +50,7 @@ class Encoder:
     state: dict[str, Any]  # of transforms such as scale() and bs()
     codings: dict[str, Coding]
     blocks: tuple[Block, ...]
-    #: For factors that may depend on other rows, such as `x - x.mean()`: their inputs and readings in fitting.
-    witnesses: dict[str, tuple[dict[str, Column], list[np.ndarray]]]
+    witnesses: dict[str, Witness]
 
     @classmethod
     def learn(
@@ -46,21 +62,30 @@ class Encoder:
         n_rows: int,
         check_size: Callable[[dict[str, int]], None],
         may_code: bool = False,
+        source: np.ndarray | None = None,
     ) -> tuple["Encoder", Any]:
         """The encoder and its matrix. `check_size` sees the width of each term before any column is built.
 
-        With `may_code`, the matrix is a `CodedMatrix` where that pays.
+        `source` holds the row of `columns` behind each of the `n_rows`, unless they are the same. With `may_code`, the
+        matrix is a `CodedMatrix` where that pays.
         """
         state: dict[str, Any] = {}
         codings: dict[str, Coding] = {}
         readings: Readings = {}
         witnesses = {}
+        # A table of counts repeats a row for each of its cells, but transforms learn from it once.
+        rows, repeats = source, slice(None)
+        if source is not None and not (source[1:] > source[:-1]).all():
+            rows, repeats = np.unique(source, return_inverse=True)
+        n_distinct = n_rows if rows is None else len(rows)
         for factor in formula.factors:
-            value = factor.evaluate(columns, captured, state)
-            codings[factor.text] = learn_coding(factor.text, value, n_rows)
-            readings[factor.text] = codings[factor.text].read(value, n_rows)
+            value = factor.evaluate(columns, captured, state, rows)
+            codings[factor.text] = learn_coding(factor.text, value, n_distinct)
+            parts = codings[factor.text].read(value, n_distinct)
+            readings[factor.text] = [part[repeats] for part in parts]
             if not factor.is_row_wise(captured):
-                witnesses[factor.text] = factor.inputs(columns), readings[factor.text]
+                used = np.arange(n_rows) if rows is None else rows
+                witnesses[factor.text] = Witness(factor.inputs(columns), used, parts)
         blocks = formula.blocks(intercept, frozenset(text for text in codings if codings[text].spans_intercept))
         encoder = cls(formula.factors, captured, state, codings, blocks, witnesses)
         check_size(encoder.term_widths)
@@ -94,32 +119,43 @@ class Encoder:
         needed = {text for block in blocks for text, _ in block.factors}
         return replace(self, factors=tuple(factor for factor in self.factors if factor.text in needed), blocks=blocks)
 
-    def encode(self, columns: Mapping[str, Column], n_rows: int) -> np.ndarray:
-        """The matrix for new rows without missing values."""
+    def gaps(self, columns: Mapping[str, Column]) -> Iterator[np.ndarray]:
+        """Masks of the new rows in which some factor is missing."""
+        for factor in self.factors:
+            witness = self.witnesses.get(factor.text)
+            seen, n_new, _ = (columns, 0, 0) if witness is None else witness.around(columns)
+            yield from (gap.missing[: n_new or None] for gap in factor.gaps(seen, self.captured, self.state))
+
+    def encode(self, columns: Mapping[str, Column], n_rows: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """The matrix for `n_rows` new rows without gaps: these `rows` of the `columns`, or all of them."""
         read = {True: self._read_beside_fitted_rows, False: self._read}
-        readings = {f.text: read[f.text in self.witnesses](f, columns, n_rows) for f in self.factors}
+        readings = {f.text: read[f.text in self.witnesses](f, columns, n_rows, rows) for f in self.factors}
         return self._matrix(readings, n_rows)
 
-    def _read(self, factor: Expression, columns: Mapping[str, Column], n_rows: int) -> list[np.ndarray]:
-        return self.codings[factor.text].read(factor.evaluate(columns, self.captured, copy.copy(self.state)), n_rows)
+    def check_unchanged(self) -> None:
+        """The caller's functions may read variables that have changed since fitting."""
+        for factor in (factor for factor in self.factors if factor.text in self.witnesses):
+            inputs, used, before = self.witnesses[factor.text]
+            _check_same(factor, before, self._read(factor, inputs, len(used), used))
+
+    def _read(
+        self, factor: Expression, columns: Mapping[str, Column], n_rows: int, rows: np.ndarray | None
+    ) -> list[np.ndarray]:
+        value = factor.evaluate(columns, self.captured, copy.copy(self.state), rows)
+        return self.codings[factor.text].read(value, n_rows)
 
     def _read_beside_fitted_rows(
-        self, factor: Expression, columns: Mapping[str, Column], n_rows: int
+        self, factor: Expression, columns: Mapping[str, Column], n_rows: int, rows: np.ndarray | None
     ) -> list[np.ndarray]:
-        """Evaluate the new and the fitted rows together. If the fitted ones keep their values, so does the model."""
-        fitted, before = self.witnesses[factor.text]
-        joined = {
-            name: Column.read(name, pd.concat([columns[name].series(), column.series()], ignore_index=True))
-            for name, column in fitted.items()
-        }
-        after = self._read(factor, joined, n_rows + len(before[0]))
-        for old, new in zip(before, after, strict=True):
-            if np.abs(new[n_rows:] - old).max() > 1e-12 * np.abs(old).max():
-                raise DataError(
-                    f"Cannot predict: {factor.text} depends on other rows, or on something that has changed since "
-                    "fitting. Use center() or scale(), which remember what they learnt, or compute the column first."
-                )
-        return [part[:n_rows] for part in after]
+        """Evaluate the new rows before and after the fitted ones. If neither affects the other, the model holds."""
+        _, used, before = witness = self.witnesses[factor.text]
+        rows = np.arange(n_rows) if rows is None else rows
+        joined, fitted_start, again_start = witness.around(columns)
+        places = np.r_[rows, fitted_start + used, again_start + rows]
+        parts = self._read(factor, joined, len(places), places)
+        first, after, last = zip(*(np.split(part, [n_rows, n_rows + len(used)]) for part in parts), strict=True)
+        _check_same(factor, [*before, *first], [*after, *last])
+        return list(first)
 
     def _coded_matrix(self, readings: Readings, n_rows: int) -> CodedMatrix | None:
         factors = [block for block in self.blocks if len(block.factors) == 1 and block.multiplier == 1]
@@ -149,6 +185,15 @@ class Encoder:
                     for make, j in zip(makers[1:], choice[1:], strict=True):
                         target *= make(j)
         return X
+
+
+def _check_same(factor: Expression, before: list[np.ndarray], after: list[np.ndarray]) -> None:
+    for old, new in zip(before, after, strict=True):
+        if np.abs(new - old).max() > 1e-12 * np.abs(old).max():
+            raise DataError(
+                f"Cannot compute {factor.text} again: it depends on other rows, or on something that has changed since "
+                "fitting. Use center() or scale(), which remember what they learnt, or compute the column first."
+            )
 
 
 def _first_fastest(choices: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:

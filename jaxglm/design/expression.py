@@ -1,34 +1,37 @@
 """One factor of a formula, such as `x`, `log(x)` or `C(group)`: the names that it uses, and its value."""
 
 import ast
-from collections.abc import Mapping, MutableMapping
+import inspect
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
-from formulaic.utils.stateful_transforms import stateful_eval
+from formulaic.utils.code import format_expr, sanitize_variable_names
 
 from jaxglm.design.column import Column
+from jaxglm.design.evaluation import GAP_TESTS, AskedFactor, Evaluation
+from jaxglm.design.names import identifier, name_behind, with_backticks, with_identifiers
+from jaxglm.design.splines import bs
 from jaxglm.errors import DataError, Error
 
-
-class AskedFactor(NamedTuple):
-    """What `C(...)` in a formula evaluates to."""
-
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
-    spans_intercept: bool = True
-
-
 # formulaic's own exp10 raises its argument to the tenth power.
-FUNCTIONS: dict[str, Any] = {**TRANSFORMS, "C": AskedFactor, "sqrt": np.sqrt, "exp10": partial(np.power, 10.0)}
+FUNCTIONS: dict[str, Any] = {
+    **TRANSFORMS,
+    "C": AskedFactor,
+    "sqrt": np.sqrt,
+    "exp10": partial(np.power, 10.0),
+    "bs": bs,
+}
 del FUNCTIONS["hashed"], FUNCTIONS["Q"]
 ROW_WISE_NUMPY = {"where", "clip", "round"}
+# The row-wise parts of NumPy whose result need not be missing just where an input is.
+_GAP_AWARE = {*GAP_TESTS, "where", "fmax", "fmin", "nan"}
+# Syntax that takes a column as a whole.
+_WHOLE = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.ListComp, ast.GeneratorExp, ast.IfExp, ast.BoolOp, ast.JoinedStr)
 
 
 @dataclass(frozen=True)
@@ -37,19 +40,15 @@ class Expression:
     is_name: bool
 
     @cached_property
-    def _syntax(self) -> tuple[ast.expr, dict[str, str]]:
-        """The tree, and the column behind each identifier that stands in for a name in backticks."""
-        if self.is_name:
-            return ast.Name(self.text), {}
-        quoted: dict[str, str] = {}
-        return ast.parse(sanitize_variable_names(self.text, {}, quoted, template="_q_{}"), mode="eval").body, quoted
+    def _code(self) -> str:
+        return identifier(self.text) if self.is_name else with_identifiers(self.text)
 
-    @property
+    @cached_property
     def tree(self) -> ast.expr:
-        return self._syntax[0]
+        return ast.Name(self._code) if self.is_name else ast.parse(self._code, mode="eval").body
 
-    def column_behind(self, identifier: str) -> str:
-        return self._syntax[1].get(identifier, identifier)
+    def column_behind(self, word: str) -> str:
+        return name_behind(word)
 
     @cached_property
     def _nodes(self) -> list[ast.AST]:
@@ -92,46 +91,113 @@ class Expression:
                 case ast.Name(name):
                     return name not in captured and name != "lag" and (name in FUNCTIONS or name == "abs")
                 case ast.Attribute(ast.Name("np"), name) if "np" not in captured:
-                    return name in ROW_WISE_NUMPY or isinstance(getattr(np, name, None), np.ufunc)
+                    return name in ROW_WISE_NUMPY or _is_elementwise(getattr(np, name, None))
                 case ast.Attribute(owner, name):
                     return name == "isin" or (isinstance(owner, ast.Name) and owner.id == "contr")
             return False
 
         called = {id(node.func) for node in self._nodes if isinstance(node, ast.Call)}
-        return all(
+
+        def is_column(node: ast.AST) -> bool:
+            if not isinstance(node, ast.Name) or id(node) in called or name_behind(node.id) in captured:
+                return False
+            return node.id not in ("np", "contr") and not inspect.isclass(FUNCTIONS.get(node.id))
+
+        wholes = (part for node in self._nodes for whole in _taken_whole(node) for part in ast.walk(whole))
+        return not any(map(is_column, wholes)) and all(
             known(node.func) if isinstance(node, ast.Call) else id(node) in called or _is_library_attribute(node)
             for node in self._nodes
             if isinstance(node, ast.Call | ast.Attribute | ast.Subscript)
         )
 
     def evaluate(
-        self, columns: Mapping[str, Column], captured: Mapping[str, Any], state: MutableMapping[str, Any]
+        self,
+        columns: Mapping[str, Column],
+        captured: Mapping[str, Any],
+        state: MutableMapping[str, Any],
+        rows: np.ndarray | None = None,
     ) -> Any:
-        """A `Column` for a bare name, and otherwise whatever the Python code gives. Transforms learn into `state`."""
+        """The value in these `rows`: a `Column` for a bare name, and otherwise whatever the Python code gives.
+
+        The code sees all the rows, but transforms learn into `state` from these alone.
+        """
         if self.is_name:
-            return columns[self.text]
+            return columns[self.text].take(rows)
+        inputs = self.inputs(columns)
+        if rows is not None and self.is_row_wise(captured):
+            inputs, rows = {name: column.take(rows) for name, column in inputs.items()}, None
+        n_rows = len(next(iter(inputs.values())).missing) if inputs else 0
+        return self._run(Evaluation(n_rows, state, rows).value, inputs, captured)
+
+    def gaps(
+        self, columns: Mapping[str, Column], captured: Mapping[str, Any], state: Mapping[str, Any]
+    ) -> list[Column]:
+        """Columns that between them are missing just where this factor is."""
+        inputs = self.inputs(columns)
+        is_aware = any(isinstance(node, ast.Attribute) and node.attr in _GAP_AWARE for node in self._nodes)
+        if self.is_name or not inputs or (not is_aware and self.is_row_wise(captured)):
+            return list(inputs.values())
+        missing = self._run(Evaluation(len(next(iter(inputs.values())).missing), dict(state)).gaps, inputs, captured)
+        return [Column(self.text, missing, missing)]
+
+    def adopted_state(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """What its transforms learnt, from a file that names them as formulaic does."""
+        calls = (ast.unparse(node) for node in self._nodes if isinstance(node, ast.Call))
+        spellings = {call: with_backticks(call) for call in calls if call not in saved}
+        known = {call: sanitize_variable_names(text, {}, {}) for call, text in spellings.items()}
+        return {
+            call: saved[key] for call, text in known.items() if "`" not in text and (key := format_expr(text)) in saved
+        }
+
+    def _run(
+        self, run: Callable[[str, Mapping[str, Any]], Any], inputs: Mapping[str, Column], captured: Mapping[str, Any]
+    ) -> Any:
         if any(_is_caret_power(node) for node in self._nodes):
             raise DataError(f"In {self.text}, Python reads ^ as exclusive or. Write ** for a power.")
-        used = self.inputs(columns).values()
-        scope = {**FUNCTIONS, **captured, **{column.name: self._operand(column) for column in used}}
+        values = {**captured, **{name: self._operand(column) for name, column in inputs.items()}}
         try:
-            with np.errstate(all="ignore"):
-                return stateful_eval(self.text, scope, None, state, None)
-        except (Error, MemoryError):
+            return run(self._code, FUNCTIONS | {identifier(name): value for name, value in values.items()})
+        except (Error, MemoryError, Warning):
             raise
         except Exception as error:  # the user's own code may raise anything
-            for column in used:
+            for column in inputs.values():
                 column.refuse_numbers_as_text("Convert it to numbers.")
             raise DataError(f"Cannot evaluate {self.text}: {error}") from error
 
     def _operand(self, column: Column) -> pd.Series:
-        """Floats, as integers would overflow and booleans would not add, except as labels or under logic."""
+        """Floats, as integers would overflow and booleans would not add, unless that would lose their meaning."""
         root = self.tree
         as_labels = isinstance(root, ast.Call) and isinstance(root.func, ast.Name) and root.func.id == "C"
-        under_logic = any(isinstance(node, ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert) for node in self._nodes)
-        if column.is_number and not as_labels and not (under_logic and column.values.dtype == bool):
-            return pd.Series(column.values.astype(np.float64))
-        return column.series()
+        if not column.is_number or as_labels:
+            return column.series()
+        if column.values.dtype == bool and self._has(ast.BitAnd, ast.BitOr, ast.BitXor, ast.Invert):
+            return column.series()
+        if not self._has(ast.Mult, ast.Pow, ast.Add, ast.Sub) and column.exceeds_floats():
+            return column.series()
+        values = column.values.astype(np.float64)
+        values[column.missing] = np.nan
+        return pd.Series(values, copy=False)
+
+    def _has(self, *kinds: type[ast.AST]) -> bool:
+        return any(isinstance(node, kinds) for node in self._nodes)
+
+
+def _is_elementwise(function: object) -> bool:
+    return isinstance(function, np.ufunc) and function.signature is None
+
+
+def _taken_whole(node: ast.AST) -> list[ast.AST]:
+    """The parts of a node in which a column would be more than a value for each row."""
+    match node:
+        case ast.BinOp(_, ast.MatMult()) | ast.Compare(_, [ast.In() | ast.NotIn()]):
+            return [node]
+        case ast.Call(ast.Attribute(_, "isin"), args, keywords) | ast.Call(
+            ast.Attribute(_, "where"), [_] as args, keywords
+        ):
+            return [*args, *keywords]
+        case ast.Call(ast.Name(), args, keywords):
+            return [*args[1:], *keywords]
+    return [node] if isinstance(node, _WHOLE) else []
 
 
 def _is_library_attribute(node: ast.AST) -> bool:

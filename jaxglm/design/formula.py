@@ -1,19 +1,25 @@
 """Parsing a formula, and refusing those that formula algebra would silently misread."""
 
+import copy
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pandas as pd
-from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor, Term
+from formulaic.parser.types.ordered_set import OrderedSet
 
 from jaxglm.design.expression import Expression
-from jaxglm.errors import DataError
+from jaxglm.design.limits import check_term_count
+from jaxglm.design.names import identifier, name_behind, with_backticks, with_identifiers
+from jaxglm.errors import DataError, listing
 
 _PARSER = DefaultFormulaParser()
 _ONE_CALL = re.compile(r"[\w.]+\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
@@ -33,7 +39,7 @@ class Block:
 class ParsedFormula:
     responses: tuple[Expression, ...]
     factors: tuple[Expression, ...]
-    terms: tuple[Term, ...]  # without the intercept
+    terms: tuple[Term, ...]  # without the intercept, and with identifiers in place of awkward names
     intercept: bool
     mentioned: tuple[str, ...]  # every bare name, even of a term that is subtracted
 
@@ -45,9 +51,10 @@ class ParsedFormula:
         """As text, with these `terms`, which may come from `more` formulas too."""
         known = {_term_name(term): term for formula in (*more, self) for term in formula.terms}
         right = [
-            ":".join(_spelt(factor.expr, factor.eval_method.value) for factor in known[name].factors) for name in terms
+            ":".join(_spelt(_expression(f)) if not _is_literal(f) else f.expr for f in known[name].factors)
+            for name in terms
         ]
-        left = " + ".join(_spelt(part.text, "lookup" if part.is_name else "python") for part in self.responses)
+        left = " + ".join(map(_spelt, self.responses))
         return f"{left} ~ {' + '.join(['0'] * (not self.intercept) + right or ['1'])}".strip()
 
     @property
@@ -68,26 +75,77 @@ def parse(formula: str, available: list[Any]) -> ParsedFormula:
 
 @lru_cache(256)
 def _parse(formula: str, available: tuple[str, ...]) -> ParsedFormula:
-    context = {"__formulaic_variables_available__": available}
     try:
-        tree = _PARSER.get_ast(formula, context=context)
-        parsed: Any = Formula.from_spec(formula, context=context)
+        tree = _PARSER.get_ast(with_identifiers(formula), context={})
+        nodes = list(_walk(tree))
+        names = [node for node in nodes if not isinstance(node, ASTNode) and node.kind.value == "name"]
+        for node in names:
+            node.token = identifier(name_behind(node.token))
+        for node in nodes:
+            _refuse_misreading(node)
+            _bound_growth(node)
+        context = {
+            "__formulaic_variables_available__": list(map(identifier, available)),
+            "__formulaic_variables_used_lhs__": list(map(identifier, _response_names(tree))),
+        }
+        parsed: Any = _PARSER.get_terms_from_ast(tree, context=context)
     except (FormulaicError, SyntaxError) as error:
-        cause = str(error).split("\n")[0]
+        cause = with_backticks(str(error).split("\n")[0])
         raise DataError(f"Cannot read {formula!r}: {cause} Put a name with spaces or signs in `backticks`.") from error
-    nodes = list(_walk(tree))
-    for node in nodes:
-        _refuse_misreading(node)
     left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
-    terms = tuple(term for term in right if term.degree)
-    factors = {factor.expr: factor for term in terms for factor in term.factors if not _is_literal(factor)}
+    terms = tuple(sorted((term for term in right if term.degree), key=lambda term: term.degree))
+    check_term_count(len(terms))
+    factors = dict.fromkeys(_expression(factor) for term in terms for factor in term.factors if not _is_literal(factor))
+    for texts in ([factor.text for factor in factors], map(_term_name, terms)):
+        if repeated := [text for text, count in Counter(texts).items() if count > 1]:
+            raise DataError(
+                f"{listing(repeated)} is both a column's name and a term made of others. Rename the column."
+            )
     return ParsedFormula(
         responses=tuple(_expression(term.factors[0]) for term in left),
-        factors=tuple(map(_expression, factors.values())),
+        factors=tuple(factors),
         terms=terms,
-        intercept=len(terms) < len(right),
-        mentioned=tuple(node.token for node in nodes if not isinstance(node, ASTNode) and node.kind.value == "name"),
+        intercept=any(not term.degree for term in right),
+        mentioned=tuple(name_behind(node.token) for node in names),
     )
+
+
+def _response_names(tree: Any) -> list[str]:
+    left = _walk(tree.args[0]) if _symbol(tree) == "~" and len(tree.args) == 2 else ()
+    return [name for node in left if not _symbol(node) for name in _expression(node.to_factor()).names]
+
+
+def _bound_growth(node: Any) -> None:
+    """formulaic lists every product before it removes the repeats, which for a power can take hours."""
+    if (symbol := _symbol(node)) in ("*", ":", "^", "**"):
+        node.operator = copy.copy(node.operator)
+        node.operator._to_terms = partial(_product if symbol in ("*", ":") else _power, node.operator._to_terms)
+
+
+def _product(multiply: Callable[..., OrderedSet[Term]], *sides: OrderedSet[Term]) -> OrderedSet[Term]:
+    if len(sides[0]) * len(sides[1]) > 2**15:
+        _multiplied(*sides)
+    return multiply(*sides)
+
+
+def _power(
+    raised: Callable[..., OrderedSet[Term]], base: OrderedSet[Term], power: OrderedSet[Term]
+) -> OrderedSet[Term]:
+    exponent = next(iter(power)).factors[0]
+    if not (_is_literal(exponent) and exponent.expr.isdecimal() and int(exponent.expr)):
+        return raised(base, power)  # which explains the mistake
+    terms = base
+    for _ in range(min(int(exponent.expr), len(base)) - 1):
+        terms = _multiplied(terms, base)
+    return terms
+
+
+def _multiplied(left: OrderedSet[Term], right: OrderedSet[Term]) -> OrderedSet[Term]:
+    products: dict[Term, None] = {}
+    for one, other in itertools.product(left, right):
+        products[one * other] = None
+        check_term_count(len(products))
+    return OrderedSet(products)
 
 
 def _walk(tree: Any) -> Iterator[Any]:
@@ -107,10 +165,11 @@ def _refuse_misreading(node: Any) -> None:
     if symbol == "|":
         raise DataError("A formula cannot have parts separated by '|'; random effects are not supported.")
     if symbol in ("^", "**") and not {"+", "*", ".", "/"} & set(map(_symbol, _walk(node.args[0]))):
-        base = "x" if isinstance(node.args[0], ASTNode) else node.args[0]
+        base = "x" if isinstance(node.args[0], ASTNode) else with_backticks(node.args[0].token)
         raise DataError(f"In a formula, {base}{symbol}{node.args[1]} is just {base}. Write I({base}**{node.args[1]}).")
     if symbol in ("*", ":") and not any(map(_symbol, node.args)) and node.args[0].token == node.args[1].token:
-        raise DataError(f"In a formula, {node.args[0]}{symbol}{node.args[0]} is no square. Write I({node.args[0]}**2).")
+        base = with_backticks(node.args[0].token)
+        raise DataError(f"In a formula, {base}{symbol}{base} is no square. Write I({base}**2).")
     if symbol == "~" and len(node.args) == 2:
         parts = list(_walk(node.args[0]))
         names = [part.token for part in parts if not _symbol(part) and part.kind.value != "value"]
@@ -121,14 +180,14 @@ def _refuse_misreading(node: Any) -> None:
             )
 
 
-def _spelt(text: str, method: str) -> str:
-    if method == "lookup":
-        return text if text.isidentifier() else f"`{text}`"
-    return text if method == "literal" or _ONE_CALL.fullmatch(text) else f"{{{text}}}"
+def _spelt(factor: Expression) -> str:
+    if factor.is_name:
+        return with_backticks(identifier(factor.text))
+    return factor.text if _ONE_CALL.fullmatch(with_identifiers(factor.text)) else f"{{{factor.text}}}"
 
 
 def _term_name(term: Term) -> str:
-    return ":".join(factor.expr for factor in term.factors)
+    return ":".join(_expression(factor).text for factor in term.factors)
 
 
 def _is_literal(factor: Factor) -> bool:
@@ -136,25 +195,31 @@ def _is_literal(factor: Factor) -> bool:
 
 
 def _expression(factor: Factor) -> Expression:
-    return Expression(factor.expr, is_name=factor.eval_method is Factor.EvalMethod.LOOKUP)
+    is_name = factor.eval_method is Factor.EvalMethod.LOOKUP
+    return Expression(name_behind(factor.expr) if is_name else with_backticks(factor.expr), is_name)
 
 
 @lru_cache(256)
 def _blocks(parsed: ParsedFormula, intercept: bool, spanning: frozenset[str]) -> tuple[Block, ...]:
     """Ask formulaic which factors to reduce, on a stand-in table, so that no real column is built yet."""
     stand_in: dict[str, Any] = {}
+    texts = {factor.expr: _expression(factor).text for term in parsed.terms for factor in term.factors}
 
     def looked_up(factor: Factor) -> Factor:
         if _is_literal(factor):
             return factor
-        stand_in[factor.expr] = pd.Categorical([0, 1]) if factor.expr in spanning else [0.0, 1.0]
+        stand_in[factor.expr] = pd.Categorical([0, 1]) if texts[factor.expr] in spanning else [0.0, 1.0]
         return Factor(factor.expr, eval_method="lookup")
 
     constant = [Term([Factor("1", eval_method="literal")])] * intercept
     formula: Any = SimpleFormula(constant + [Term(map(looked_up, term.factors)) for term in parsed.terms])  # pyright: ignore[reportArgumentType]
     spec: Any = ModelSpec(formula, output="numpy").get_model_matrix(pd.DataFrame(stand_in, range(2))).model_spec
     return tuple(
-        Block(_term_name(term), tuple((part.factor.expr, part.reduced) for part in scoped.factors), scoped.scale)
+        Block(
+            ":".join(texts[factor.expr] for factor in term.factors),
+            tuple((texts[part.factor.expr], part.reduced) for part in scoped.factors),
+            scoped.scale,
+        )
         for term, scoped_terms, _ in spec.structure
         for scoped in scoped_terms
         if scoped.factors

@@ -27,6 +27,25 @@ def check_size(needs: Needs, outcomes: Sequence[Outcome], n_rows: int, widths: M
     """`widths` holds the number of columns of each term."""
     for outcome in () if needs.fixed_levels else outcomes:
         _check_levels(needs, outcome)
+    if len(outcomes) > 1 and not needs.fixed_levels:
+        _check_all_levels(needs, outcomes)
+    _check_columns(n_rows, widths)
+
+
+def check_width(term: str, n_rows: int, n_columns: int) -> None:
+    """Of a spline or a polynomial, before it is built."""
+    _check_columns(n_rows, {term: n_columns})
+
+
+def check_term_count(n_terms: int) -> None:
+    if n_terms > MAX_COLUMNS:
+        raise DataError(
+            f"The formula expands to more terms than the limit of {MAX_COLUMNS:,} columns. "
+            "Use fewer columns, or interactions of a lower order."
+        )
+
+
+def _check_columns(n_rows: int, widths: Mapping[str, int]) -> None:
     n_columns = sum(widths.values())
     if n_columns > MAX_COLUMNS:
         raise DataError(f"The model has {n_columns:,} columns, over the limit of {MAX_COLUMNS:,}. {_widest(widths)}")
@@ -64,12 +83,25 @@ def _check_levels(needs: Needs, outcome: Outcome) -> None:
         )
 
 
+def _check_all_levels(needs: Needs, outcomes: Sequence[Outcome]) -> None:
+    """The results of a batch have a column for every level of any outcome."""
+    many = [labels for outcome in outcomes if len(labels := outcome.labels_with_rows()) > MAX_FRACTIONAL_CLASSES]
+    n_levels = len({label for labels in many for label in labels})
+    if n_levels > MAX_BRACKETED_LEVELS:
+        raise DataError(
+            f"The outcomes have {n_levels:,} levels between them ({listing(many[0], 3)}), over the limit of "
+            f"{MAX_BRACKETED_LEVELS:,} for a batch of the {needs.title} family. If they are measurements, use another "
+            "model, group them with pandas.cut, or fit them one at a time."
+        )
+
+
 def _widest(widths: Mapping[str, int]) -> str:
     term = max(widths, key=widths.__getitem__)
     return f"The widest term is {term!r}, with {widths[term]:,} columns; use fewer columns or group its levels."
 
 
 def _machine_memory() -> int:
-    import psutil
+    """Or the limit of its container. The import is slow, so only large models pay for it."""
+    from distributed.system import memory_limit
 
-    return psutil.virtual_memory().total
+    return memory_limit()

@@ -14,7 +14,7 @@ import pandas as pd
 
 from jaxglm.design.coding import as_column, is_labelled
 from jaxglm.design.column import Column
-from jaxglm.design.design import Design
+from jaxglm.design.design import MAIN, Design
 from jaxglm.design.expression import Expression
 from jaxglm.design.grouping import named_columns
 from jaxglm.design.limits import MAX_COLUMNS
@@ -68,10 +68,18 @@ def kept_on_workers(parts: list[Any]) -> list[Any]:
 
 
 def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """As Dask joins partitions, which unites their categories."""
-    from dask.dataframe.dispatch import concat
-
-    return concat(frames).reset_index(drop=True)
+    """Where the partitions have categories of their own, those are sorted, as they would be in one table."""
+    united = {}
+    for name in frames[0].select_dtypes("category"):
+        columns = [frame[name].astype("category").cat for frame in frames]
+        if not all(column.categories.equals(columns[0].categories) for column in columns):
+            if any(column.ordered for column in columns):
+                raise DataError(f"The partitions order {name!r} differently. Give it one pandas.CategoricalDtype.")
+            labels = pd.Categorical([label for column in columns for label in column.categories]).categories
+            united[name] = pd.CategoricalDtype(labels)
+    # pandas takes two orders of the same categories for one type, so the old order has to be forgotten first.
+    plain = [frame.astype(dict.fromkeys(united, object)) for frame in frames]
+    return pd.concat(plain, ignore_index=True).astype(united)
 
 
 def predict_lazily(result: Any, data: Any, kind: str, offset: Any) -> Any:
@@ -155,6 +163,8 @@ class Reader:
             rows.outcome.codes,
             *([] if selection.clusters is None else [selection.of_design(selection.clusters) > 0]),
         ]
+        for response in rows.parts[MAIN].responses:
+            _evaluated(response, used, rows.captured)
         for factor in (factor for part in rows.parts.values() for factor in part.factors):
             if is_labelled(value := _evaluated(factor, used, rows.captured)):
                 codes.append(as_column(factor.text, value, selection.n_rows).labels()[0])

@@ -49,7 +49,7 @@ def from_formula(
     formula: str, table: Table, scope: Mapping[str, Any], request: Request, by: Sequence[Column] = ()
 ) -> tuple[Design, Outcome, np.ndarray]:
     """Rows go if they are missing in any column of `by`, too."""
-    rows = formula_rows(formula, table, scope, request, by)
+    rows = formula_rows(formula, table.snapshot(), scope, request, by)
     design, X = _encoded(
         rows.design, rows.parts, rows.columns, rows.captured, request.needs, [rows.outcome], request.may_code
     )
@@ -75,12 +75,17 @@ def formula_rows(
     columns, captured = gather(parts.values(), table, scope)
     responses = [_response_column(part, columns, captured, len(table.index)) for part in parts[MAIN].responses]
     counts = responses if len(responses) > 1 else []
-    design = _selected(table, [*columns.values(), *responses, *by], counts, request)
+    design = _selected(table, [*responses, *_gaps(parts, columns, captured), *by], counts, request)
     selection = design.selection.compacted()
     if selection.count_column is not None:
         outcome = Outcome.of_counts([column.name for column in counts], selection.count_column, request.needs)
     else:
-        outcome = Outcome.read(responses[0].take(selection.source), request.needs, request.levels_given)
+        response, expression = responses[0].take(selection.source), parts[MAIN].responses[0]
+        if not expression.is_name and selection.source is not None and selection.n_rows:
+            # Now that the rows are known, a transform can learn from them alone.
+            value = expression.evaluate(columns, captured, {}, selection.source)
+            response = as_column(expression.text, value, selection.n_rows)
+        outcome = Outcome.read(response, request.needs, request.levels_given)
     return FormulaRows(replace(design, selection=selection, formula=formula), outcome, parts, columns, captured)
 
 
@@ -91,8 +96,9 @@ def from_right_side(
     parts = parsed_parts(formula, list(table.names), request, responses)
     if parts[MAIN].responses:
         raise DataError(f"{formula!r} has a response. Write it as '~ x', and name the responses in outcomes.")
+    table = table.snapshot()
     columns, captured = gather(parts.values(), table, scope)
-    design = _selected(table, list(columns.values()), [], request)
+    design = _selected(table, _gaps(parts, columns, captured), [], request)
     selection = design.selection.compacted()
     outcomes = [
         Outcome.read(column.take(selection.source), request.needs, request.levels_given)
@@ -130,11 +136,15 @@ def with_formula(
     design: Design, formula: str, scope: Mapping[str, Any], needs: Needs
 ) -> tuple[Design, np.ndarray, np.ndarray]:
     """Another main formula on the rows used: the design, its matrix, and those of the rows that are complete in it."""
+    for encoder in design.encoders:
+        encoder.check_unchanged()
     parts = {**design.parsed, MAIN: parse(formula, [])}
     scope = ChainMap(*(dict(encoder.captured) for encoder in design.encoders), dict(scope))
     right_sides = [replace(parsed, responses=(), mentioned=()) for parsed in parts.values()]
     columns, captured = gather(right_sides, design.table, scope, design.inputs)
-    missing = np.logical_or.reduce([design.selection.dropped, *(column.missing for column in columns.values())])
+    missing = np.logical_or.reduce(
+        [design.selection.dropped, *(gap.missing for gap in _gaps(parts, columns, captured))]
+    )
     selection = replace(design.selection, dropped=missing)
     rows = np.flatnonzero(selection.used())
     if not len(rows):
@@ -229,13 +239,13 @@ def _encoded(
     intercepts = {part: parsed.intercept or needs.ordinal for part, parsed in parts.items()}
     factors = [factor for parsed in parts.values() for factor in parsed.factors]
     inputs = {name: column for factor in factors for name, column in factor.inputs(columns).items()}
-    used = {name: column.take(selection.source) for name, column in inputs.items()}
+    may_code = may_code and len(parts) == 1
 
     def check(widths: dict[str, int]) -> None:
         check_size(needs, outcomes, selection.n_rows, widths)
 
     learnt = [
-        Encoder.learn(parsed, intercepts[part], used, captured, selection.n_rows, check, may_code and len(parts) == 1)
+        Encoder.learn(parsed, intercepts[part], inputs, captured, selection.n_rows, check, may_code, selection.source)
         for part, parsed in parts.items()
     ]
     encoders = tuple(encoder for encoder, _ in learnt)
@@ -256,15 +266,29 @@ def _encoded(
     return design, side_by_side([X for _, X in learnt])
 
 
+def _gaps(
+    parts: Mapping[str, ParsedFormula], columns: Mapping[str, Column], captured: Mapping[str, Any]
+) -> list[Column]:
+    """Columns that between them are missing just where some factor is."""
+    factors = (factor for parsed in parts.values() for factor in parsed.factors)
+    return list({gap.name: gap for factor in factors for gap in factor.gaps(columns, captured, {})}.values())
+
+
 def _response_column(
     expression: Expression, columns: Mapping[str, Column], captured: Mapping[str, Any], n_rows: int
 ) -> Column:
-    """Evaluated on the rows where its inputs are present, as `y > 0` would turn a missing value into False."""
-    inputs = expression.inputs(columns)
-    missing = np.logical_or.reduce([np.zeros(n_rows, bool), *(column.missing for column in inputs.values())])
-    if expression.is_name or not missing.any() or missing.all():
-        return as_column(expression.text, expression.evaluate(inputs, captured, {}), n_rows)
-    present = np.flatnonzero(~missing)
-    value = expression.evaluate({name: column.take(present) for name, column in inputs.items()}, captured, {})
-    # A row with a missing input borrows another's value. The input's own mask drops it.
-    return as_column(expression.text, value, len(present)).take(np.maximum(np.cumsum(~missing) - 1, 0))
+    """For all the rows of the table."""
+    if expression.is_name:
+        return columns[expression.text]
+    missing = np.logical_or.reduce(
+        [np.zeros(n_rows, bool), *(gap.missing for gap in expression.gaps(columns, captured, {}))]
+    )
+    if missing.all():
+        return Column(expression.text, np.full(n_rows, np.nan), missing)
+    present = np.flatnonzero(~missing) if missing.any() else None
+    column = as_column(expression.text, expression.evaluate(columns, captured, {}, present), n_rows - missing.sum())
+    if present is None:
+        return column
+    # A missing row borrows another's value.
+    column = column.take(np.maximum(np.cumsum(~missing) - 1, 0))
+    return replace(column, missing=column.missing | missing)

@@ -16,7 +16,7 @@ from jaxglm.design.table import Table
 from jaxglm.errors import DataError, nearest
 
 _FROM_R = {
-    "offset": "Pass offset='column' to fit instead.",
+    "offset": "Pass offset= to fit instead, with the same values, as in offset=np.log(data['exposure']).",
     "factor": "Write C(column).",
     "as.factor": "Write C(column).",
     "cbind": "Write 'events + non_events ~ x'.",
@@ -54,7 +54,7 @@ def gather(
             elif name in table.names:
                 columns[name] = table.column(name)
             elif name in scope and "value" in roles and _has_length(scope[name], len(table.index)):
-                columns[name] = table.beside(name, scope[name])
+                columns[name] = table.beside(name, scope[name]).copy()
             elif name in scope and not expression.is_name:
                 value = scope[name]
                 if isinstance(value, pd.DataFrame):

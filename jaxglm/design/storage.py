@@ -91,7 +91,8 @@ def _restored_encoder(stored: Mapping[str, Any], inputs: list[str]) -> Encoder:
     blocks = tuple(
         Block(block["term"], tuple(map(tuple, block["factors"])), block["times"]) for block in stored["products"]
     )
-    return Encoder(factors, stored["constants"], stored["learnt"], codings, blocks, {})
+    adopted = {call: learnt for factor in factors for call, learnt in factor.adopted_state(stored["learnt"]).items()}
+    return Encoder(factors, stored["constants"], stored["learnt"] | adopted, codings, blocks, {})
 
 
 def _stored_coding(coding: Coding) -> dict[str, Any]:

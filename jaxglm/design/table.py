@@ -13,6 +13,8 @@ import pandas as pd
 from jaxglm.design.column import Column
 from jaxglm.errors import DataError, nearest
 
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
 
 class Table:
     """A pandas, polars or Arrow table, or a dict of columns. Only the columns that are asked for are converted."""
@@ -39,6 +41,15 @@ class Table:
         table = copy.copy(_no_columns())
         table.index, table.is_indexed = index, is_indexed
         return table
+
+    def snapshot(self) -> "Table":
+        """One that later edits to the user's table do not reach. Only pandas 2 needs its values copied for that."""
+        frozen = copy.copy(self)
+        if not self.is_indexed:
+            frozen._frame = self._frame.clone()
+        elif not _COPIES_ON_WRITE:
+            frozen._frame = self._frame.copy()
+        return frozen
 
     def take(self, rows: np.ndarray) -> "Table":
         part = copy.copy(self)
@@ -94,6 +105,8 @@ class Table:
             return f"The column {merged[0]!r} suggests that the file has another separator: see read_csv's sep."
         if 2 * sum(str(column).startswith("Unnamed: ") for column in self.names) >= len(self.names):
             return "The columns are unnamed, as when a file has lines above its header: see read_csv's skiprows."
+        if isinstance(name, str) and set(name) & set("(*/"):
+            return f"An option takes a name or values, so pass the values of an expression. {nearest(name, self.names)}"
         return nearest(name, self.names)
 
 
@@ -123,7 +136,8 @@ def reordered(name: str, values: Any, index: pd.Index) -> Any:
 def _to_pandas(values: Any) -> pd.Series:
     if values.dtype == nw.Categorical and not nw.is_ordered_categorical(values):
         values = values.cast(nw.String)  # the order of its labels is an accident of the file
+    if values.dtype.is_integer() and values.null_count():
+        # By way of floats, large identifiers would merge.
+        return pd.Series(pd.arrays.IntegerArray(values.fill_null(0).to_numpy(), values.is_null().to_numpy()), copy=True)
     series = values.to_frame().to_pandas().iloc[:, 0]
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return series.cat.as_ordered()
-    return series.astype("Int64") if values.dtype.is_integer() and values.null_count() else series
+    return series.cat.as_ordered() if isinstance(series.dtype, pd.CategoricalDtype) else series

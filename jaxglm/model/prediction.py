@@ -1,6 +1,6 @@
 """Predictions: finding the rows to predict, and labelling the results."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -69,8 +69,8 @@ class Query:
             table, pieces = matrix.rows, iter([(slice(None), X)] * bool(len(X)))
         else:
             table = Table(data)
-            pieces = _encoded(
-                design, {name: table.column(name) for name in design.inputs}, np.ones(len(table.index), bool)
+            pieces = design.encode_complete(
+                {name: table.column(name) for name in design.inputs}, np.ones(len(table.index), bool)
             )
         return cls(table, pieces, None if offset is None else table.beside("offset", offset))
 
@@ -184,12 +184,4 @@ def _fitted_pieces(design: Design, stretches: Iterable[tuple[Positions, Any]]) -
     others[positions] = False
     if design.inputs is not None and others.any():
         with suppress(DataError):
-            yield from _encoded(design, design.inputs, others)
-
-
-def _encoded(design: Design, columns: Mapping[str, Column], wanted: np.ndarray) -> Iterator[tuple[Positions, Any]]:
-    complete = np.logical_and.reduce([wanted, *(~column.missing for column in columns.values())])
-    if design.encoders and complete.any():
-        rows = None if complete.all() else np.flatnonzero(complete)
-        X = design.encode({name: column.take(rows) for name, column in columns.items()}, complete.sum())
-        yield slice(None) if rows is None else rows, X
+            yield from design.encode_complete(design.inputs, others)
