@@ -121,7 +121,9 @@ def tool(data: Data, family: str, name: str) -> Call:
         "confint": lambda: (jg.confint(fit).loc[fit.terms].to_numpy().ravel(), None),
         "drop1": lambda: (jg.drop1(fit).statistic, None),
         "step": lambda: (np.isin(fit.terms, jg.step(fit).terms).astype(float), None),
-        "slopes": lambda: tuple(jg.marginal_effects(fit).groupby("variable").tail(1).to_numpy().T[:2, :, None]),
+        "slopes": lambda: tuple(
+            jg.marginal_effects(fit).groupby("variable").tail(1).iloc[:, :2].to_numpy().T[..., None]
+        ),
     }
     return calls[name]
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from scipy import stats
+from scipy import interpolate, stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import jaxglm as jg
-from tests.support import MIXED, gradient, over, probs_by_name, quiet, rich_table
+from tests.support import MIXED, VARIANTS, gradient, over, over_variants, probs_by_name, quiet, rich_table
 
 
 def test_a_contrast_is_the_coefficient_of_a_recoded_model():
@@ -78,7 +78,7 @@ def test_effects_and_intervals_follow_the_delta_method(options):
 
     effects = jg.marginal_effects(fit)
     assert effects.index.unique("variable").tolist() == ["x", "z", "g[T.b]", "g[T.c]"]
-    assert_delta(effects.loc["x"] * 1e-3, change({"x": data.x + 5e-4}, {"x": data.x - 5e-4}))
+    assert_delta(effects.loc["x"].drop(columns="effect") * 1e-3, change({"x": data.x + 5e-4}, {"x": data.x - 5e-4}))
     assert_delta(effects.loc["g[T.c]"], change({"g": "c"}, {"g": "a"}))
     assert_delta(jg.predict_interval(fit, data[:3]), lambda c: probs_by_name(fit, data[:3], c).ravel())
 
@@ -92,8 +92,141 @@ def test_slopes_go_through_transforms_and_interactions():
         (coef["z"] + 2 * coef["I(z ** 2)"] * data.z + coef["log(u):z"] * np.log(data.u)).mean(), 1e-6
     )
     np.testing.assert_allclose(effects[["k[T.3]", "b[T.True]"]], coef[["C(k)[T.3]", "b"]])
-    with pytest.raises(jg.DataError, match="jumps"):
-        jg.marginal_effects(jg.fit("y ~ I(w > 2)", data, "gaussian"))
+
+
+def mean_prediction(fit, data, weights=None):
+    return np.average(pd.DataFrame(fit.predict(data, "probs" if fit.levels else "response")), 0, weights)
+
+
+@over_variants({name: VARIANTS[name] for name in ("trend-scale", "symmetric-free", "poisson", "custom", "survey")})
+def test_effects_are_changes_in_the_mean_prediction(family, options):
+    data = rich_table(family).assign(z=lambda d: (d.z > 1) * 1.0)
+    fit = jg.fit("y ~ x + z + g + o", data, family, **options)
+    weights, effects = data.s if "sampling_weights" in options else None, jg.marginal_effects(fit)
+    for name, kind, high, low, width in [
+        ("x", "slope", data.x + 1e-5, data.x - 1e-5, 2e-5),
+        ("o", "slope", data.o + 1e-5, data.o - 1e-5, 2e-5),
+        ("z", "difference", 1, 0, 1),
+        ("g[T.c]", "difference", "c", "a", 1),
+    ]:
+        after, before = (mean_prediction(fit, data.assign(**{name[0]: value}), weights) for value in (high, low))
+        np.testing.assert_allclose(effects.estimate[name], (after - before) / width, 1e-6, 1e-9)
+        assert set(effects.effect[name]) == {kind}
+
+
+def test_a_zero_one_column_gives_the_risk_difference():
+    arm, y = np.repeat([0, 1], [50, 200]), np.r_[np.arange(50) < 5, np.arange(200) < 150]
+    for fit in (jg.fit("y ~ arm", {"y": y, "arm": arm}, "bernoulli"), jg.fit_arrays(arm, y, "bernoulli")):
+        found = jg.marginal_effects(fit).iloc[-1]
+        assert (found.estimate, found.std_error) == pytest.approx((0.65, np.sqrt(0.09 / 50 + 0.1875 / 200)))
+
+
+@pytest.mark.parametrize("term", ["C(g, Treatment('c'))", "C(g, levels=['c', 'a', 'b'])", "C(g, contr.SAS)"])
+def test_differences_are_from_the_reference_of_the_formula(term):
+    data = rich_table(jg.Gaussian())
+    effects, means = jg.marginal_effects(jg.fit(f"y ~ {term}", data, "gaussian")), data.groupby("g").y.mean()
+    assert effects.estimate.droplevel("level").to_dict() == pytest.approx(
+        {f"g[T.{label}]": means[label] - means["c"] for label in "ab"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("term", "make", "derivative"),
+    [
+        ("v", lambda x: x, np.ones_like),
+        ("log(v)", lambda x: np.exp(8 * x), lambda v: 1 / v),
+        ("log(1 - v)", lambda x: 1 - np.exp(3 * (x - 4)), lambda v: 1 / (v - 1)),
+        ("sqrt(v)", lambda x: np.exp(5 * x), lambda v: 0.5 / np.sqrt(v)),
+        ("I(v ** 2)", lambda x: np.exp(4 * x), lambda v: 2 * v),
+        ("I(v ** 1.5)", lambda x: np.round(x**2), lambda v: 1.5 * np.sqrt(v)),
+        ("center(v)", lambda x: 1.7e9 + x, np.ones_like),
+        ("np.maximum(v, 0)", lambda x: x, lambda v: v > 0),
+    ],
+)
+def test_slopes_are_derivatives_at_any_magnitude(term, make, derivative):
+    data = rich_table(jg.Gaussian()).assign(v=lambda d: make(d.x), y=lambda d: d.y + 1.7e9)
+    fit = jg.fit(f"y ~ {term}", data, "gaussian")
+    found, factor = jg.marginal_effects(fit).iloc[0], np.mean(derivative(data.v))
+    want = fit.coef.iloc[1] * factor, fit.se.iloc[1] * abs(factor)
+    np.testing.assert_allclose([found.estimate, found.std_error], want, 1e-7)
+
+
+def test_the_slope_of_a_spline_agrees_with_scipy():
+    data = rich_table(jg.Gaussian())
+    fit = jg.fit("y ~ bs(x, knots=[-1, 0.5])", data, "gaussian")
+    knots = np.r_[[data.x.min()] * 4, -1, 0.5, [data.x.max()] * 4]
+    want = interpolate.BSpline(knots, np.r_[0, fit.slopes], 3)(data.x, nu=1).mean()
+    assert jg.marginal_effects(fit).estimate.item() == pytest.approx(want, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("I(w > 2)", r"I\(w > 2\) jumps"),
+        ("w + I(w > 1.5):z", r"I\(w > 1.5\):z jumps"),
+        ("I(x + 0.001 * (x > 1))", "jumps"),
+        ("I(x > z)", "jumps"),
+        ("np.floor(x)", "jumps"),
+        ("C(x > 0)", "jumps"),
+        ("sqrt(c)", r"sqrt\(c\) is infinitely steep at c = 0"),
+        ("exp(sqrt(w - 1))", "infinitely steep at w = 1"),
+    ],
+)
+def test_a_term_without_a_slope_is_refused_by_name(terms, message):
+    with pytest.raises(jg.DataError, match=message):
+        jg.marginal_effects(jg.fit(f"y ~ {terms}", rich_table(jg.Gaussian()), "gaussian"))
+
+
+def test_an_effect_that_rests_on_an_aliased_coefficient_is_nan():
+    with quiet():
+        fit = jg.fit("y ~ x + u + z + I(2 * z)", rich_table(jg.Gaussian()).eval("u = 3 * x"), "gaussian")
+    with pytest.warns(jg.FitWarning, match="'x', 'u' is NaN"):
+        np.testing.assert_allclose(jg.marginal_effects(fit).estimate, [np.nan, np.nan, fit.coef["z"]])
+
+
+@over_variants(
+    {family.title: (family, {}) for family in [*MIXED, jg.Poisson()]} | {"free": (MIXED[-1], {"nonparallel": True})}
+)
+def test_a_site_without_events_leaves_the_others_their_effects_and_intervals(family, options):
+    data = rich_table(family).assign(y=lambda d: d.y * (d.g != "c"))
+    rest = data[data.g != "c"]
+    with quiet():
+        fit, without = (jg.fit("y ~ x + z + g", rows, family, **options) for rows in (data, rest))
+    assert fit.status == "separation"
+    found, want = (jg.marginal_effects(one, "x")[["estimate", "std_error"]] for one in (fit, without))
+    np.testing.assert_allclose(found, want * len(rest) / len(data), 1e-5)
+    np.testing.assert_allclose(jg.predict_interval(fit, rest[:5]), jg.predict_interval(without, rest[:5]), 1e-5)
+    inside = data[data.x.abs().lt(1) & data.z.between(0, 2)][:1].assign(g="c")
+    pinned = jg.predict_interval(fit, inside)
+    np.testing.assert_allclose(pinned.estimate, mean_prediction(fit, inside))
+    assert pinned.drop(columns="estimate").isna().all(axis=None)
+    effects = jg.marginal_effects(fit, "g").estimate
+    for label in "bc":
+        change = mean_prediction(fit, data.assign(g=label)) - mean_prediction(fit, data.assign(g="a"))
+        np.testing.assert_allclose(effects[f"g[T.{label}]"], change, 1e-7)
+
+
+def test_the_slope_of_a_separating_variable_is_not_finite():
+    with quiet():
+        tied, apart = (
+            jg.marginal_effects(jg.fit("y ~ x", {"x": x, "y": [0, 0, 0, 1, 1, 1]}, "bernoulli"))
+            for x in ([1, 2, 3, 3, 4, 5], [1, 2, 3, 4, 5, 6])
+        )
+    assert tied.estimate.tolist() == [-np.inf, np.inf]
+    assert np.isnan([*apart.estimate, *apart.std_error, *tied.std_error]).all()
+
+
+def test_row_tools_hold_no_table_of_rows_by_levels(monkeypatch):
+    data = rich_table(jg.Cumulative())
+    fit = jg.fit("y ~ x + z", data, "cumulative")
+    want = jg.residuals(fit, "quantile", 0), jg.simulate(fit, seed=0)
+    monkeypatch.setattr("jaxglm.model.predicted._BLOCK_VALUES", 1000)
+    pd.testing.assert_frame_equal(jg.simulate(fit, seed=0), want[1])
+    monkeypatch.setattr("jaxglm.model.sampler.fits_in_memory", lambda n_bytes: n_bytes < 8 * 4 * len(data))
+    pd.testing.assert_series_equal(jg.residuals(fit, "quantile", 0), want[0])
+    for tool in (lambda: jg.residuals(fit, "pearson"), lambda: jg.simulate(fit)):
+        with pytest.raises(jg.DataError, match="500 by 4 values"):
+            tool()
 
 
 @pytest.mark.parametrize(

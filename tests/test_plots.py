@@ -51,6 +51,37 @@ def test_the_curves_are_the_predictions(family, options):
     np.testing.assert_allclose([x[0], x[-1], *y], [data.x.min(), data.x.max(), *pd.DataFrame(want).iloc[:, -1]])
 
 
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_the_plot_names_what_it_holds_and_draws_real_values():
+    data = rich_table(jg.Bernoulli()).assign(
+        dose=lambda d: d.w**2 / 2, arm=lambda d: d.c % 2, year=lambda d: 1990 + d.c
+    )
+    fit = jg.fit("y ~ x + dose + arm + year + g", data, "bernoulli")
+    ax = jg.plot.probabilities(fit, "x", "dose", at={"g": "b", "year": 2000})
+    assert legend(ax) == ["dose = 0.5", "dose = 2", "dose = 4.5"]
+    assert ax.get_title("left") == f"Held at arm = {data.arm.mean():.5g}, year = 2000, g = b"
+    assert legend(jg.plot.probabilities(fit, "x", "arm")) == ["arm = 0", "arm = 1"]
+    ax = jg.plot.probabilities(fit, "arm", "year")
+    years = {int(label.split()[-1]) for label in legend(ax)}
+    assert len(years & set(data.year)) == 3
+    assert [len(line) for line in lines(ax)] == [2, 2, 2]
+
+
+def test_separation_at_one_site_hides_nothing_else():
+    data = rich_table(jg.Cumulative())
+    with quiet():
+        fit = jg.fit("y ~ x + g", data.assign(y=data.y * (data.g != "c")), "cumulative")
+        bands = jg.plot.probabilities(fit, "x", at={"g": "b"}).collections
+        assert [np.isfinite(band.get_paths()[0].vertices).all() for band in bands] == [True] * 4
+        assert [line.get_marker() for line in jg.plot.split_slopes(fit, "g[T.c]").lines].count("<") == 4
+        ax = jg.plot.split_slopes(jg.fit("y ~ g", data[(data.g != "c") | (data.y < 3)], "cumulative"))
+    (arrow,) = (line for line in ax.lines if line.get_marker() in "<>")
+    assert (arrow.get_marker(), *arrow.get_xdata(), *arrow.get_ydata().round()) == ("<", ax.get_xlim()[0], 1)
+
+
 def test_the_latent_areas_are_the_probabilities():
     data = rich_table(jg.Cumulative())
     fit = jg.fit("y ~ x", data, jg.Cumulative("probit"), scale="~ z", thresholds="equidistant")

@@ -1,90 +1,109 @@
-"""The matrix of the fitted rows, had one variable been different."""
+"""How the matrix of the fitted rows would change, had one variable been different."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxglm.design.coding import LevelCoding
-from jaxglm.design.column import Column
+from jaxglm.design.column import Column, positions_among
 from jaxglm.design.design import Design
-from jaxglm.errors import DataError
+from jaxglm.design.differentiation import differentiate
+from jaxglm.design.encoder import Encoder
+from jaxglm.errors import DataError, nearest
 
-# Transforms are NumPy code, so slopes through them are central differences. This step balances their two errors.
-_STEP = 1e-6
+
+class Change(NamedTuple):
+    """What is added to a few columns of the matrix. The place just after the last column is the offset's."""
+
+    places: np.ndarray
+    amounts: np.ndarray  # (places, rows)
 
 
 @dataclass(frozen=True)
 class Counterfactuals:
     design: Design
     rows: np.ndarray  # of the design
-    X: np.ndarray  # their matrix
+    matrix_column: Callable[[int], np.ndarray]  # its values in those rows
 
     @cached_property
-    def columns(self) -> dict[str, Column]:
+    def variables(self) -> list[str]:
+        design = self.design
+        return list(dict.fromkeys(r.term for r in design.regressors) if design.inputs is None else design.inputs)
+
+    def check_variables(self, names: Iterable[str]) -> None:
+        for name in (name for name in names if name not in self.variables):
+            raise DataError(f"{name!r} is not a variable of the model. {nearest(name, self.variables)}")
+
+    def column(self, name: str) -> Column:
+        if self.design.inputs is None:
+            return Column.read(name, self.matrix_column(self._places(name)[0]))
+        return self._inputs[name]
+
+    def is_factor(self, column: Column) -> bool:
+        return not column.is_number or column.values.dtype == bool or self._level_coding(column.name) is not None
+
+    def levels(self, column: Column) -> list[tuple[Any, Column]]:
+        """Each label that some row has, with the one-row column that holds it. The formula's reference comes first."""
+        codes, labels = column.labels()
+        present, rows = np.unique(codes, return_index=True)
+        labels = [bool(labels[code]) if column.values.dtype == bool else labels[code] for code in present]
+        order = np.arange(len(labels))
+        if (coding := self._level_coding(column.name)) is not None:
+            positions, indicated = positions_among(labels, coding.levels), coding.indicated(True)
+            is_reference = (positions == 0) if indicated is None else indicated[positions] == len(coding.levels) - 1
+            order = np.lexsort((positions, ~is_reference))
+        return [(labels[place], column.take(rows[place : place + 1])) for place in order]
+
+    def setting(self, name: str, values: Iterable[Column]) -> Iterator[Change]:
+        """For each one-row column, the change that gives all rows its value."""
+        column, places = self.column(name), self._places(name)
+
+        def matrix(column: Column) -> np.ndarray:
+            parts = [part.encode(self._inputs | {name: column}, len(self.rows)).T for part in self._holders(name)]
+            return self._stacked(parts, places, column.numbers)
+
+        fitted = matrix(column)
+        return (Change(places, matrix(value.take(np.zeros(len(self.rows), int))) - fitted) for value in values)
+
+    def derivative(self, name: str) -> Change:
+        """The change for each unit of a number. A term without a slope is refused."""
+        places, parts = self._places(name), [differentiate(part, self._inputs, name) for part in self._holders(name)]
+        return Change(places, self._stacked(parts, places, lambda: np.ones(len(self.rows))))
+
+    @cached_property
+    def _inputs(self) -> dict[str, Column]:
+        rows = self.design.table_rows()[self.rows]
+        return {name: column.take(rows) for name, column in (self.design.inputs or {}).items()}
+
+    def _holders(self, name: str) -> list[Encoder]:
+        return [part for encoder in self.design.encoders if (part := encoder.holding(name)).blocks]
+
+    def _places(self, name: str) -> np.ndarray:
         design = self.design
         if design.inputs is None:
-            return {
-                regressor.term: Column.read(regressor.term, x)
-                for regressor, x in zip(design.regressors, self.X.T, strict=True)
-            }
-        return {name: column.take(design.table_rows()[self.rows]) for name, column in design.inputs.items()}
+            return np.flatnonzero([regressor.term == name for regressor in design.regressors])
+        held = [np.isin(encoder.column_terms, encoder.holding(name).column_terms) for encoder in design.encoders]
+        return np.flatnonzero(np.concatenate([*held, [design.offset_name == name]]))
 
-    @property
-    def variables(self) -> list[str]:
-        return list(self.columns)
+    @staticmethod
+    def _stacked(parts: list[np.ndarray], places: np.ndarray, plain: Callable[[], np.ndarray]) -> np.ndarray:
+        """The places that no formula fills, the offset's or those of a given matrix, hold the variable as it is."""
+        return np.vstack([*parts, *(plain() for _ in places[sum(map(len, parts)) :])])
 
-    def is_factor(self, name: str) -> bool:
-        column = self.columns[name]
-        return (
-            not column.is_number
-            or column.values.dtype == bool
-            or any(
-                isinstance(encoder.codings[factor.text], LevelCoding) and factor.labels_of == name
-                for encoder in self.design.encoders
-                for factor in encoder.factors
-            )
+    def _level_coding(self, name: str) -> LevelCoding | None:
+        codings = (
+            encoder.codings[factor.text]
+            for encoder in self.design.encoders
+            for factor in encoder.factors
+            if name in (factor.text, factor.labels_of)
         )
+        return next((coding for coding in codings if isinstance(coding, LevelCoding)), None)
 
-    def at_each_level(self, name: str) -> Iterator[tuple[Any, np.ndarray]]:
-        """Each label of a factor, with the matrix in which all rows have it."""
-        column = self.columns[name]
-        codes, labels = column.labels()
-        for code, row in zip(*np.unique(codes, return_index=True), strict=True):
-            label = bool(labels[code]) if column.values.dtype == bool else labels[code]
-            yield label, self.with_column(name, column.take(np.full(len(codes), row)))
 
-    def around(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The matrices just below and just above each row's value, and the distance between them."""
-        column = self.columns[name]
-        x = column.numbers()
-        spread = x.std() or abs(x[0]) or 1
-        step = _STEP * np.abs(x).clip(1e-3 * spread, spread)
-        # A spline or a root may be undefined beyond the values seen.
-        lowest, highest = (x.min(), x.max()) if x.std() else (-np.inf, np.inf)
-        low, high = np.maximum(x - step, lowest), np.minimum(x + step, highest)
-        below, above = (self.with_column(name, replace(column, values=values)) for values in (low, high))
-        changed = np.flatnonzero((above != below).any(axis=0))
-        jumps = np.abs(above[:, changed] - below[:, changed]).max(axis=0) > 0.1 * np.ptp(self.X[:, changed], axis=0)
-        if x.std() and jumps.any():
-            term = self.design.regressors[changed[jumps.argmax()]].term
-            raise DataError(
-                f"{name!r} has no slope, as {term} jumps at some of its values. Make that a column of its own."
-            )
-        return below, above, high - low
-
-    def with_column(self, name: str, column: Column) -> np.ndarray:
-        design, X = self.design, self.X.copy(order="F")
-        if design.inputs is None:
-            X[:, [regressor.term == name for regressor in design.regressors]] = column.values[:, None]
-            return X
-        columns, first = self.columns | {name: column}, 0
-        for encoder in design.encoders:
-            part = encoder.holding(name)
-            X[:, first + np.flatnonzero(np.isin(encoder.column_terms, part.column_terms))] = part.encode(
-                columns, len(X)
-            )
-            first += len(encoder.names)
-        return X
+def is_zero_one(column: Column) -> bool:
+    """Whether a column of numbers holds 0 and 1, and nothing else."""
+    ones = np.count_nonzero(column.values == 1)
+    return 0 < ones < len(column.values) and ones == np.count_nonzero(column.values)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.design.counterfactual import Counterfactuals
 from jaxglm.errors import DataError, nearest
-from jaxglm.model.predicted import fitted_rows
+from jaxglm.inference.averages import counterfactuals
 from jaxglm.model.result import Fit
 from jaxglm.model.validity import require_rows
 
@@ -27,14 +26,14 @@ def grid(fit: Fit, values: dict[str, Any] | None = None) -> pd.DataFrame:
     """
     require_rows(fit, "grid")
     model, values = fit._model, values or {}
-    (X, offset), weights = fitted_rows(model), model.problem.weights_at(model.problem.used_rows)
-    worlds = Counterfactuals(model.design, model.problem.used_rows, X)
+    worlds, offset = counterfactuals(model), model.problem.offset
+    weights = model.problem.weights_at(worlds.rows)
     choices: dict[str, Any] = {f"x{j}": [0.0] for j in range(model.design.n_given)}
     if offset is not None and model.design.offset_name:
-        choices[model.design.offset_name] = [np.average(offset, weights=weights)]
-    for name, column in worlds.columns.items():
-        spans = name in values and values[name] is None
-        if worlds.is_factor(name):
+        choices[model.design.offset_name] = [np.average(offset[worlds.rows], weights=weights)]
+    for name in worlds.variables:
+        column, spans = worlds.column(name), name in values and values[name] is None
+        if worlds.is_factor(column):
             codes, labels = column.labels()
             totals = np.bincount(codes, weights)
             choices[name] = [labels[code] for code in (np.flatnonzero(totals) if spans else [totals.argmax()])]

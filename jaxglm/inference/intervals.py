@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.inference.delta import check_delta, fitted_and_slopes, linearised, row_blocks
+from jaxglm.inference.delta import check_delta, fitted_and_slopes, linearised, row_blocks, standard_errors
 from jaxglm.model.prediction import Positions, Query, n_values
 from jaxglm.model.result import Fit
 from jaxglm.model.wald import critical_value
@@ -22,6 +22,8 @@ def predict_interval(fit: Fit, data: Any = None, level: float = 0.95, *, offset:
     The index is (row, level); for a numeric response the level is its name. With one linear predictor the limits are
     those of the link, transformed. Otherwise they are found on the logit scale. So those of a probability stay
     within 0 and 1. They are for the expected value, and not for a new observation.
+
+    Under separation each value is its limit. One that is driven to the edge of its range has no error or interval.
     """
     check_delta(fit, "predict_interval")
     model, cut = fit._model, critical_value(level, fit._df)
@@ -49,19 +51,22 @@ def _limits(fit: Fit, X: Any, offset: np.ndarray | None, cov: np.ndarray, cut: f
     layout, at = fit._model.layout, linearised(fit, X, offset)
 
     def error(by_predictor: np.ndarray) -> np.ndarray:
-        gradient = layout.carry(by_predictor, at.X)
-        return np.sqrt(np.einsum("pn,pn->n", gradient, cov @ gradient).clip(0))
+        return standard_errors(fit, layout.carry(by_predictor, at.X).T, cov)
 
     if len(at.predictors) == 1:
-        spread = error(np.ones_like(at.predictors))
+        is_free = at.limits is None or np.isfinite(at.fitted[0]) & (at.slopes[0, 0] != 0)
+        spread = np.where(is_free, error(np.ones_like(at.predictors)), np.nan)
         errors = np.abs(at.slopes[:, 0]) * spread
         low, high = np.sort(
-            [fitted_and_slopes(fit, at.predictors + side * cut * spread)[0] for side in (-1, 1)], axis=0
+            [fitted_and_slopes(fit, at.predictors + side * cut * spread, at.limits)[0] for side in (-1, 1)], axis=0
         )
         return np.array([at.fitted, errors, low, high])
     errors = np.array([error(slopes) for slopes in at.slopes])
     if layout.family.numeric:
         return np.array([at.fitted, errors, at.fitted - cut * errors, at.fitted + cut * errors])
     rest = (1 - np.eye(len(errors))) @ at.fitted
-    log_odds, margin = np.log(at.fitted / rest), np.where(at.fitted * rest == 0, 0, cut * errors / (at.fitted * rest))
+    log_odds, margin = (
+        np.log(at.fitted / rest),
+        np.where(at.fitted * rest == 0, 0 * errors, cut * errors / (at.fitted * rest)),
+    )
     return np.array([at.fitted, errors, special.expit(log_odds - margin), special.expit(log_odds + margin)])

@@ -9,11 +9,12 @@ from scipy import special
 from jaxglm.core.families import NumericFamily
 from jaxglm.core.layout import Layout
 from jaxglm.errors import DataError, check_choice
+from jaxglm.inference.delta import HUGE
 from jaxglm.model import predicted
 from jaxglm.model.model import Model
 from jaxglm.model.options import check_seed
 from jaxglm.model.result import Fit
-from jaxglm.model.sampler import units_of
+from jaxglm.model.sampler import check_table_fits, units_of
 from jaxglm.model.validity import require_rows
 from jaxglm.runtime.placement import compiled
 from jaxglm.runtime.threads import serial_blas
@@ -39,6 +40,8 @@ def residuals(fit: Fit, kind: Kind = "deviance", seed: int | None = None, *, by_
     check_choice("kind", kind, get_args(Kind))
     model = fit._model
     chosen = units_of(model, "residuals(by_unit=True)") if by_unit else np.arange(len(model.frequencies))
+    if kind in ("response", "pearson"):
+        check_table_fits(f"residuals(kind={kind!r})", len(chosen), len(fit.levels), "Use 'quantile' or 'deviance'.")
     values = _of_rows(fit, kind, chosen, check_seed(seed))
     design, rows = model.design, model.problem.used_rows[chosen]
     index, positions = design.table.index, design.table_rows()[rows]
@@ -64,23 +67,44 @@ def _of_rows(fit: Fit, kind: Kind, rows: np.ndarray, seed: int) -> np.ndarray:
     model, family = fit._model, fit.family
     if family.is_opaque and kind != "response":
         raise DataError(f"A Custom family has only kind='response' residuals, not {kind!r}. See also simulate.")
-    fitted = predicted.fitted(model, fit._estimate, *predicted.fitted_rows(model))[:, rows]
-    y = model.problem.y[model.problem.used_rows][rows]
-    if kind in ("response", "pearson"):
-        return _differences(family, fitted, y, standardised=kind == "pearson")
-    if isinstance(family, NumericFamily):
-        if kind == "deviance":
-            return np.sign(y - fitted[0]) * np.sqrt(_row_deviances(fit, model)[rows])
-        less, equal, more = family.tails(y, fitted[0], float(fit.dispersion))
-    else:
-        level = np.arange(len(fitted))[:, None]
-        less, equal, more = ((fitted * side).sum(axis=0) for side in (level < y, level == y, level > y))
-    if kind == "deviance":
-        signs = 1 if family.slopes_per_level else np.where(less < more, -1, 1)
-        return signs * np.sqrt(-2 * np.where(equal < 0.5, np.log(equal), np.log1p(-less - more)))
-    share = np.random.default_rng(seed).random(len(y))
+    y = model.problem.y[model.problem.used_rows]
+    blocks = [_of_block(fit, kind, X, offset, y[span]) for span, X, offset in predicted.fitted_blocks(model)]
+    values = np.concatenate(blocks, axis=-1)[..., rows]
+    if kind != "quantile":
+        return values
+    (less, equal, more), share = values, np.random.default_rng(seed).random(len(rows))
     lower, upper = less + share * equal, more + (1 - share) * equal
     return np.where(lower < upper, special.ndtri(lower), -special.ndtri(upper))
+
+
+def _of_block(fit: Fit, kind: Kind, X: np.ndarray, offset: np.ndarray | None, y: np.ndarray) -> np.ndarray:
+    """The residuals; for `"quantile"`, the chances of less than `y`, of exactly `y`, and of more."""
+    model, family, estimate = fit._model, fit.family, fit._estimate
+    if kind in ("response", "pearson"):
+        return _differences(family, predicted.fitted(model, estimate, X, offset), y, standardised=kind == "pearson")
+    if isinstance(family, NumericFamily):
+        mean = predicted.fitted(model, estimate, X, offset)[0]
+        if kind == "quantile":
+            return np.array(family.tails(y, mean, float(fit.dispersion)))
+        return np.sign(y - mean) * np.sqrt(_row_deviances(model, predicted.link(model, estimate, X, offset), y))
+    less, equal, more = tails = _level_tails(fit, X, offset, y)
+    if kind == "quantile":
+        return tails
+    signs = 1 if family.slopes_per_level else np.where(less < more, -1, 1)
+    return signs * np.sqrt(-2 * np.where(equal < 0.5, np.log(equal), np.log1p(-less - more)))
+
+
+def _level_tails(fit: Fit, X: np.ndarray, offset: np.ndarray | None, y: np.ndarray) -> np.ndarray:
+    model, estimate = fit._model, fit._estimate
+    if model.layout.bracketed and estimate.limit is None:
+        # Merging the levels on each side of a row's own leaves three, however many there were.
+        z, splits = predicted.link(model, estimate, X, offset), np.array([y - 1, y])
+        around = np.take_along_axis(z, splits.clip(0, len(z) - 1), axis=0)
+        around = np.select([splits < 0, splits == len(z)], [-HUGE, HUGE], around)
+        return predicted.fitted_at(Layout(fit.family, 3), around, model.placement)
+    probs = predicted.fitted(model, estimate, X, offset)
+    level = np.arange(len(probs))[:, None]
+    return np.array([(probs * side).sum(axis=0) for side in (level < y, level == y, level > y)])
 
 
 def _differences(family: Any, fitted: np.ndarray, y: np.ndarray, standardised: bool) -> np.ndarray:
@@ -93,8 +117,6 @@ def _differences(family: Any, fitted: np.ndarray, y: np.ndarray, standardised: b
     return np.where(gaps == 0, 0, gaps / np.sqrt(variance)) if standardised else gaps
 
 
-def _row_deviances(fit: Fit, model: Model) -> np.ndarray:
-    z = predicted.link(model, fit._estimate, *predicted.fitted_rows(model))
-    y = model.problem.y[model.problem.used_rows]
+def _row_deviances(model: Model, z: np.ndarray, y: np.ndarray) -> np.ndarray:
     loglik = map_rows(compiled(Layout.loglik_at, model.layout), 16, model.problem.placement, z.clip(-1e300), y)
     return np.maximum(-2 * loglik, 0)

@@ -6,7 +6,7 @@ import pandas as pd
 from jaxglm.errors import check_count
 from jaxglm.model.options import check_seed
 from jaxglm.model.result import Fit
-from jaxglm.model.sampler import Sampler
+from jaxglm.model.sampler import Sampler, check_table_fits
 from jaxglm.runtime.threads import serial_blas
 
 
@@ -19,6 +19,7 @@ def simulate(fit: Fit, n: int = 1, seed: int | None = None) -> pd.DataFrame:
     """
     sampler = Sampler.of(fit, "simulate", by_unit=True)
     check_count("n", n)
+    check_table_fits("simulate", len(sampler.rows), n, "Ask for fewer columns at a time, with different seeds.")
     seed, model = check_seed(seed), fit._model
     draws = [sampler.draw(np.random.default_rng([seed, i])) for i in range(n)]
     index = model.design.table.index[model.design.table_rows()[model.problem.used_rows][sampler.rows]]

@@ -1,6 +1,7 @@
 """Linear predictors and probabilities for rows on the user's scale, as (splits or levels, rows)."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,14 @@ def fitted_rows(model: Model) -> tuple[np.ndarray, np.ndarray | None]:
     """The matrix and the offset of the rows used."""
     rows, offset = model.problem.used_rows, model.problem.offset
     return model.loaded.user_rows(rows), None if offset is None else offset[rows]
+
+
+def fitted_blocks(model: Model) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
+    """`fitted_rows` in blocks, each after its place among the rows used, so that memory stays bounded."""
+    used, offset = model.problem.used_rows, model.problem.offset
+    step = max(1, _BLOCK_VALUES // (len(model.design.columns) + model.layout.n_intercepts))
+    for span in (slice(start, start + step) for start in range(0, len(used), step)):
+        yield span, model.loaded.user_rows(used[span]), None if offset is None else offset[used[span]]
 
 
 def count_crossing(model: Model, estimate: Estimate) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxglm.core.families.numeric import Draw, NumericFamily
 from jaxglm.core.layout import Layout
+from jaxglm.design.limits import fits_in_memory
 from jaxglm.errors import DataError
 from jaxglm.model import predicted
 from jaxglm.model.model import Model
@@ -16,6 +17,8 @@ from jaxglm.model.validity import require_probabilities
 from jaxglm.runtime.placement import precision_scope
 
 _MOST_UNITS = 10**8
+# A table of rows by levels is gathered, reordered and labelled, with a copy each time.
+_COPIES_OF_TABLE = 3
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,14 @@ class Sampler:
         require_probabilities(fit, tool)
         model, layout = fit._model, fit._model.layout
         totals = _whole_frequencies(model, tool)
-        y, fitted_rows = model.problem.y[model.problem.used_rows], predicted.fitted_rows(model)
+        y, blocks = model.problem.y[model.problem.used_rows], predicted.fitted_blocks(model)
         by_unit = by_unit or layout.family.numeric or bool((totals == 1).all())
         rows = units_of(model, tool) if by_unit else np.arange(len(totals))
         if layout.family.numeric:
-            z = predicted.link(model, fit._estimate, *fitted_rows)
+            z = np.hstack([predicted.link(model, fit._estimate, X, offset) for _, X, offset in blocks])
             return cls(layout, rows, y[rows], z[:, rows], float(fit.dispersion), None)
-        probs = predicted.fitted(model, fit._estimate, *fitted_rows)
+        check_table_fits(tool, len(rows), layout.n_levels, "Group the levels of the response, or fit fewer rows.")
+        probs = np.hstack([predicted.fitted(model, fit._estimate, X, offset) for _, X, offset in blocks])
         if np.isnan(probs).any():
             raise DataError(f"{tool} needs probabilities for every row, but separation leaves some of them open.")
         probs = probs / probs.sum(axis=0)
@@ -83,6 +87,14 @@ def units_of(model: Model, tool: str) -> np.ndarray:
     if totals.sum() > _MOST_UNITS:
         raise DataError(f"{tool} would have {totals.sum():,} units, over the limit of {_MOST_UNITS:,}.")
     return np.arange(len(totals)).repeat(totals)
+
+
+def check_table_fits(tool: str, n_rows: int, n_columns: int, remedy: str) -> None:
+    if not fits_in_memory(n_bytes := _COPIES_OF_TABLE * 8 * n_rows * n_columns):
+        raise DataError(
+            f"{tool} needs a table of {n_rows:,} by {n_columns:,} values, and {n_bytes / 1e9:.1f} GB to make it, "
+            f"which is too much for this machine's memory. {remedy}"
+        )
 
 
 def _whole_frequencies(model: Model, tool: str) -> np.ndarray:

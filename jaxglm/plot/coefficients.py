@@ -34,14 +34,12 @@ def forest(
         table[["conf_low", "conf_high"]] = limits[["conf_low", "conf_high"]]
     table = table.loc[_known(fit.slopes.index if names is None else names, table.index)]
     estimate, low, high = (table[name].to_numpy() for name in ("estimate", "conf_low", "conf_high"))
-    finite = np.r_[0, estimate, low, high][np.isfinite(np.r_[0, estimate, low, high])]
-    edges = np.array([finite.min(), finite.max()]) + np.array([-0.08, 0.08]) * (np.ptp(finite) or 1)
-    shown, rows = np.exp if exponentiate else np.asarray, np.arange(len(table))
+    edges, shown, rows = _edges(table), np.exp if exponentiate else np.asarray, np.arange(len(table))
 
     ax = style.axes(ax, 1.2 + 0.3 * len(table))
     ax.axvline(shown(0.0).item(), color=style.GUIDE, linewidth=0.8)
     ax.hlines(rows, shown(low.clip(*edges)), shown(high.clip(*edges)), style.INK)
-    for marker, chosen in (("o", np.isfinite(estimate)), ("<", estimate == -np.inf), (">", estimate == np.inf)):
+    for marker, chosen in _markers(estimate):
         ax.plot(shown(estimate[chosen].clip(*edges)), rows[chosen], marker, color=style.INK, clip_on=False)
     if exponentiate:
         ax.set_xscale("log")
@@ -62,6 +60,8 @@ def split_slopes(
 ) -> Axes:
     """An ordinal model's slopes, beside those of a refit with a slope at each split.
 
+    One that is infinite has an arrow at the edge, and one whose sign separation leaves open has one at both.
+
     Args:
         names: The columns to draw; by default all that have a common slope.
     """
@@ -78,17 +78,23 @@ def split_slopes(
         "Common": ax.barh(rows, table.conf_high - table.conf_low, 0.86, table.conf_low, color="0.88"),
     }
     ax.vlines(table.estimate, rows - 0.43, rows + 0.43, style.GUIDE)
-    for place, (split, colour) in enumerate(zip(splits, style.colours(len(splits), True), strict=True)):
-        own, heights = (
-            free.loc[[f"{split}: {name}" for name in table.index]],
-            rows + 0.8 * ((place + 0.5) / len(splits) - 0.5),
-        )
+    owns = [free.loc[[f"{split}: {name}" for name in table.index]] for split in splits]
+    edges, estimable = _edges(pd.concat([table, *owns])), ~table.index.isin(fit.aliased)
+
+    def draw_arrows(estimate: np.ndarray, heights: np.ndarray, **look: Any) -> None:
+        for edge, (marker, chosen) in zip(edges, _markers(estimate)[1:], strict=True):
+            if (chosen := chosen | (np.isnan(estimate) & estimable)).any():
+                ax.plot(np.full(chosen.sum(), edge), heights[chosen], marker, clip_on=False, **look)
+
+    draw_arrows(table.estimate.to_numpy(), rows, color="0.8", markersize=16)
+    for place, (split, own, colour) in enumerate(zip(splits, owns, style.colours(len(splits), True), strict=True)):
+        heights = rows + 0.8 * ((place + 0.5) / len(splits) - 0.5)
         ax.hlines(heights, own.conf_low, own.conf_high, color=colour)
         (entries[split],) = ax.plot(own.estimate, heights, "o", color=colour)
+        draw_arrows(own.estimate.to_numpy(), heights, color=colour)
     ax.axvline(0, color=style.GUIDE, linewidth=0.8, linestyle="dotted")
     ax.set_yticks(rows, map(style.text, table.index))
-    ax.use_sticky_edges = False
-    ax.set(xlabel="Slope", ylim=(len(table) - 0.5, -0.5))
+    ax.set(xlabel="Slope", xlim=edges, ylim=(len(table) - 0.5, -0.5))
     style.legend(ax, entries)
     return ax
 
@@ -127,6 +133,17 @@ def penalty_path(path: jg.PenaltyPath, *, ax: Axes | None = None) -> Axes:
     ax.set(xscale="log", xlabel="alpha", ylabel="Deviance per observation held out")
     style.legend(ax, entries)
     return ax
+
+
+def _edges(table: pd.DataFrame) -> np.ndarray:
+    """The ends of an axis that shows zero, and every finite estimate and limit."""
+    values = np.r_[0, table[["estimate", "conf_low", "conf_high"]].to_numpy().ravel()]
+    finite = values[np.isfinite(values)]
+    return np.array([finite.min(), finite.max()]) + np.array([-0.08, 0.08]) * (np.ptp(finite) or 1)
+
+
+def _markers(estimate: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    return [("o", np.isfinite(estimate)), ("<", estimate == -np.inf), (">", estimate == np.inf)]
 
 
 def _known(names: Any, choices: pd.Index) -> list[str]:

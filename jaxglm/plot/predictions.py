@@ -1,5 +1,6 @@
 """What a model predicts."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,17 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 import jaxglm as jg
+from jaxglm.design.column import plain_label
+from jaxglm.design.counterfactual import is_zero_one
+from jaxglm.inference.averages import counterfactuals
+from jaxglm.model.validity import require_rows
 from jaxglm.plot import style
 
 _DASHES = ["-", "--", ":", "-."]
 _MARKERS = "os^D"
 _MOST_CURVES = 24
+_FEW_VALUES = 8
+_MOST_NAMED = 12
 
 
 def probabilities(
@@ -31,22 +38,33 @@ def probabilities(
 ) -> Axes:
     """Predicted probabilities, or the mean response, against `x`, with pointwise confidence bands.
 
+    A line above the plot gives the values at which the other variables are held.
+
     Args:
-        by: A second variable, for an interaction plot. A number is shown at three values across its range.
+        by: A second variable, for an interaction plot. A number with few values is shown at each, and any other at
+            a low, a middle and a high one.
         at: Values of any variables, as in `jaxglm.grid`. The others are at their mean or commonest level.
         levels: The levels to draw; by default all, or the event of `Bernoulli`.
         offset: Its value, where the model's offset is not a column.
     """
+    require_rows(fit, "probabilities")
+    known = fit.levels or [fit._model.response.name]
+    shown, worlds = list(levels or (known[1:] if fit.family.fixed_levels else known)), counterfactuals(fit._model)
+    if unknown := set(shown) - set(known):
+        raise jg.DataError(f"levels names {unknown}, but the model's are {fit.levels}.")
     values = {x: None, **({} if by is None else {by: None}), **(at or {})}
-    if by is not None and values[by] is None and len(steps := _values_of(fit, by)) > _MOST_CURVES:
-        values[by] = [float(f"{step:.3g}") for step in np.quantile(steps, [1 / 6, 1 / 2, 5 / 6])]
+    for name in (name for name in (x, by) if name in worlds.variables and values[name] is None):
+        if worlds.is_factor(column := worlds.column(name)):
+            continue
+        if is_zero_one(column):
+            values[name] = [0, 1]
+        elif name == by:
+            most = _FEW_VALUES if len(shown) == 1 else min(len(_DASHES), _MOST_CURVES // len(shown))
+            values[name] = _telling_values(column.numbers(), most)
     rows = jg.grid(fit, values)
     for name in (name for name in values if name not in (x, by) and _column(rows, name).nunique() > 1):
         raise jg.DataError(f"at gives several values of {name!r}, which is neither x nor by.")
     bands = _bands(fit, rows, level, None if offset is None else np.full(len(rows), offset))
-    shown = list(levels or (fit.levels[1:] if fit.family.fixed_levels else bands.index.unique("level")))
-    if unknown := set(shown) - set(bands.index.unique("level")):
-        raise jg.DataError(f"levels names {unknown}, but the model's are {fit.levels}.")
     groups = pd.Series(0, rows.index) if by is None else _column(rows, by)
     labels, ax = groups.unique().tolist(), style.axes(ax)
     if len(shown) * len(labels) > _MOST_CURVES or (len(shown) > 1 and len(labels) > len(_DASHES)):
@@ -80,13 +98,18 @@ def probabilities(
             if by_level
             else {"color": palette[turn]}
         )
-        entries[f"{by} = {label}"] = Line2D([], [], **look)
+        entries[f"{by} = {plain_label(label)}"] = Line2D([], [], **look)
     if entries:
         style.legend(ax, entries)
     quantity = (
         f"Mean of {shown[0]}" if not fit.levels else "Probability" if len(shown) > 1 else f"Probability of {shown[0]}"
     )
     ax.set(xlabel=style.text(x), ylabel=style.text(quantity))
+    others = rows.drop(columns=[_column(rows, name).name for name in (x, by) if name is not None])
+    held = {name: column.iloc[0] for name, column in others.items()}
+    if offset is not None:
+        held[fit._model.design.offset_name or "offset"] = offset
+    ax.set_title(_caption(held), loc="left", fontsize="small", color="0.3")
     if fit.levels:
         ax.set_ylim(0, min(1, 1.05 * ax.get_ylim()[1]))
     return ax
@@ -139,11 +162,7 @@ def _latent_scale(fit: jg.Fit, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarr
 
 def _bands(fit: jg.Fit, rows: pd.DataFrame, level: float, offset: Any) -> pd.DataFrame:
     """A fit without standard errors gets curves without bands."""
-    if (
-        fit.status != "separation"
-        and not isinstance(fit.penalty, jg.ElasticNet)
-        and np.isfinite(fit.coef.drop(fit.aliased)).all()
-    ):
+    if not isinstance(fit.penalty, jg.ElasticNet):
         return jg.predict_interval(fit, rows, level, offset=offset)
     fitted = pd.DataFrame(fit.predict(rows, "probs" if fit.levels else "response", offset=offset))
     return pd.DataFrame(
@@ -171,8 +190,27 @@ def _is_factor(x: pd.Series) -> bool:
     return x.dtype.kind not in "iuf" or (x.dtype.kind != "f" and x.nunique() <= _MOST_CURVES)
 
 
-def _values_of(fit: jg.Fit, name: str) -> np.ndarray:
-    return _column(jg.grid(fit, {name: None}), name).to_numpy()
+def _telling_values(x: np.ndarray, most: int) -> np.ndarray:
+    """All that `x` takes if they are few, and else three of them, which are rounded if it is continuous."""
+    seen = np.unique(x)
+    if len(seen) <= most:
+        return seen
+    shares = [1 / 6, 1 / 2, 5 / 6]
+    chosen = np.quantile(x, shares, method="nearest")
+    chosen = chosen if np.diff(chosen).all() else np.quantile(seen, shares, method="nearest")
+    if len(seen) <= _MOST_CURVES:
+        return np.unique(chosen)
+    rounded = chosen.round(1 - int(np.floor(np.log10(np.diff(chosen).min()))))
+    return np.where((rounded > seen[0]) & (rounded < seen[-1]), rounded, chosen)
+
+
+def _caption(held: Mapping[Any, Any]) -> str:
+    parts = [
+        f"{name} = {value:.5g}" if isinstance(value, float) else f"{name} = {value}" for name, value in held.items()
+    ]
+    if len(parts) > _MOST_NAMED:
+        parts[_MOST_NAMED:] = [f"and {len(parts) - _MOST_NAMED} more as in jaxglm.grid"]
+    return style.text(textwrap.fill(f"Held at {', '.join(parts)}", 80)) if parts else ""
 
 
 def _column(rows: pd.DataFrame, name: str) -> Any:
