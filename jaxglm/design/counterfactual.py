@@ -106,4 +106,4 @@ class Counterfactuals:
 def is_zero_one(column: Column) -> bool:
     """Whether a column of numbers holds 0 and 1, and nothing else."""
     ones = np.count_nonzero(column.values == 1)
-    return 0 < ones < len(column.values) and ones == np.count_nonzero(column.values)
+    return bool(0 < ones < len(column.values) and ones == np.count_nonzero(column.values))

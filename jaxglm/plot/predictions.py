@@ -111,7 +111,8 @@ def probabilities(
         held[fit._model.design.offset_name or "offset"] = offset
     ax.set_title(_caption(held), loc="left", fontsize="small", color="0.3")
     if fit.levels:
-        ax.set_ylim(0, min(1, 1.05 * ax.get_ylim()[1]))
+        # The margins keep a curve at exactly 0 or 1 off the frame.
+        ax.set_ylim(*np.array([-0.02, 1.02]) * min(1, 1.03 * ax.get_ylim()[1]))
     return ax
 
 
