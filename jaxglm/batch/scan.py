@@ -46,7 +46,8 @@ def scan(
             The score test fits nothing, and its estimate is one Newton step from zero. The default is `"lr"`,
             which holds its level best for rare candidates, or `"wald"` for a penalised fit or a sandwich. With a
             sandwich, a candidate that rests on too few clusters or rows has no test and the status `"too_few"`.
-            Where `fit.df_test` is finite, t and F replace z and chi-squared; for `Gaussian` all three tests are one.
+            Where `fit.df_test` is finite, t and F replace z and chi-squared; for `Gaussian` all three tests are one,
+            and the default shows it as t.
         missing_value: A code that stands for a missing value, as NaN does. Such a row is left out
             for that candidate only.
         progress: Whether long work shows a bar.
@@ -59,7 +60,7 @@ def scan(
     require_rows(fit, "scan")
     model = fit._model
     if test is None:
-        test = "wald" if model.options.is_robust or fit.penalty is not None else "lr"
+        test = "wald" if model.options.is_robust or fit.penalty is not None or fit.family.has_dispersion else "lr"
     check_choice("test", test, get_args(Test))
     require_errors(fit, "scan")
     if test != "wald":

@@ -17,6 +17,8 @@ def vif(fit: Fit) -> pd.Series:
     require_finite(fit, "vif")
     if len(unknown := fit.coef.index[np.isnan(fit._coef)]):
         raise DataError(f"vif is infinite, as {listing(unknown)} is aliased. Drop that term first.")
+    if fit._degeneracy:
+        raise DataError(f"vif needs the covariance of the slopes. {fit._degeneracy}")
     terms = fit._model.term_of_coefficients()
     slopes = terms != ""
     errors, terms = fit.se.to_numpy()[slopes], terms[slopes]

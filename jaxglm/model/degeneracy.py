@@ -16,9 +16,11 @@ _MOST_UNSEEN = 0.05
 @np.errstate(all="ignore")
 def unseen_variance(found: Estimate, sandwich: np.ndarray, dispersion: float) -> np.ndarray | None:
     """A quadratic form that is positive for the functionals that have no standard error. None if all have one."""
+    if not np.isfinite(sandwich).all():
+        return None
     problem, free = found.problem, found.problem.free
     bread = inverse_among(problem.derivatives(found.params).information, free) if found.cov is None else found.cov
-    if not np.isfinite(sandwich).all() or has_full_rank(sandwich, bread, free, dispersion):
+    if has_full_rank(sandwich, bread, free, dispersion):
         return None
     variances, axes = np.linalg.eigh(bread[np.ix_(free, free)])
     root = np.eye(len(free))[:, free] @ (axes * np.sqrt(variances.clip(0)))

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pandas.util import hash_array
+import pandas as pd
 
 from jaxglm.core import derivatives as exact
 from jaxglm.core.layout import Layout, Rows
@@ -166,7 +166,8 @@ class Problem(HostLikelihood):
         A unit's factor depends only on its label, which is by default its code.
         """
         codes = np.arange(len(self.y)) if self.units is None else self.units
-        factors = hash_array(codes if labels is None else labels[codes]) / 2.0**64
+        hashes = pd.util.hash_array(codes if labels is None else labels[codes])  # pyright: ignore[reportAttributeAccessIssue]
+        factors = hashes / 2.0**64
         weighted = (self.with_rows(weights=self.row_weights * factors**power) for power in (1, 2))
         return np.array([problem.derivatives(params).information for problem in weighted])
 

@@ -108,8 +108,8 @@ class Fit:
 
     @property
     def _degeneracy(self) -> str | None:
-        names = self._names[self._degenerate]
-        return degeneracy.reason(listing(names), self._model.options.cov) if len(names) else None
+        lacking = self._degenerate
+        return degeneracy.reason(listing(self._names[lacking]), self._model.options.cov) if lacking.any() else None
 
     @cached_property
     def _pearson(self) -> float | None:
@@ -168,15 +168,18 @@ class Fit:
     @property
     def se(self) -> pd.Series:
         """Standard errors. They are NaN under `ElasticNet`, and for a coefficient that rests on a single cluster."""
-        errors = np.nan if isinstance(self.penalty, ElasticNet) else np.sqrt(np.diag(self.cov).clip(0))
+        errors = np.nan if isinstance(self.penalty, ElasticNet) else np.sqrt(np.diag(self._explained_cov()).clip(0))
         return pd.Series(errors, self._names.copy(), name="std_error")
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance that the options asked for; by default the inverse of the observed information."""
+        return pd.DataFrame(self._explained_cov(), self._names.copy(), self._names.copy(), copy=True)
+
+    def _explained_cov(self) -> np.ndarray:
         if reason := self._degeneracy:
             warn(reason)
-        return pd.DataFrame(self._cov, self._names.copy(), self._names.copy(), copy=True)
+        return self._cov
 
     @property
     def nonparallel(self) -> list[str]:
