@@ -56,6 +56,13 @@ def test_categories_do_not_depend_on_the_partitions():
     pd.testing.assert_series_equal(*(jg.fit(FORMULA, source, "bernoulli").coef for source in (table, data)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "n", "cov": "sandwich"}])
+def test_proportions_in_one_partition_only(options):
+    data = rich_table(jg.Bernoulli()).assign(y=lambda d: d.y.where(d.index != 400, 0.5), n=4)
+    got, want = (jg.fit(FORMULA, source, "bernoulli", **options) for source in (dd.from_pandas(data, 3), data))
+    np.testing.assert_allclose([got.coef, got.se], [want.coef, want.se], 1e-6)
+
+
 def test_rare_levels_and_rare_departures_from_aliasing_are_found(passes):
     data = rich_table(jg.Cumulative(), 3000).assign(twin=lambda d: d.x + d.z, copy=lambda d: 2 * d.x)
     data.loc[[1501, 1502, 1503], ["g", "y"]] = [["rare", 0], ["rare", 1], ["rare", 3]]

@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import statsmodels.api as sm
 
 import jaxglm as jg
 from tests.support import FIVE, assert_same_fit, over, table
@@ -300,6 +301,51 @@ def test_a_transform_sees_a_row_of_counts_once():
     )
 
 
+SHARES = BINARY.assign(
+    n=5 * BINARY.w,
+    s=lambda d: np.random.default_rng(0).binomial(d.n, 1 / (1 + np.exp(-2 * d.x))),
+    p=lambda d: d.s / d.n,
+)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "sandwich"}, {"cluster": SHARES.index % 30}])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_proportions_with_trials_are_a_table_of_counts(options, dtype):
+    data = SHARES.assign(x0=SHARES.x, n=SHARES.n.where(SHARES.index > 0), p=SHARES.p.astype(dtype))
+    want = jg.fit("s + I(n - s) ~ x0", data, "bernoulli", **options)
+    for fit in (
+        jg.fit("p ~ x0", data, "bernoulli", weights="n", **options),
+        jg.fit_arrays(data.x, data.p, "bernoulli", weights=data.n, **options),
+    ):
+        pd.testing.assert_frame_equal(fit.tidy(), want.tidy())
+        assert (fit.loglik, fit.nobs, fit.n_dropped) == pytest.approx((want.loglik, want.nobs, 1))
+
+
+def test_proportions_alone_are_the_fractional_model():
+    def peer(data):
+        found = sm.GLM(data.p, sm.add_constant(data.x), sm.families.Binomial()).fit(cov_type="HC0", tol=1e-12)
+        return [found.params, found.bse]
+
+    for fit in (jg.fit("p ~ x", SHARES, "bernoulli"), jg.fit_arrays(SHARES.x, SHARES.p, "bernoulli")):
+        np.testing.assert_allclose([fit.coef, fit.se], peer(SHARES), 1e-6)
+        assert fit.nobs == pytest.approx(len(SHARES))
+        assert "sandwich" in fit.summary()
+    fits = jg.fit_groups("p ~ x", SHARES, "bernoulli", by="g")
+    np.testing.assert_allclose([fits.coef.loc["a"], fits.se.loc["a"]], peer(SHARES[SHARES.g == "a"]), 1e-5)
+    with pytest.raises(jg.DataError, match="holds proportions"):
+        jg.fit_outcomes("~ x", SHARES, "bernoulli", ["p"])
+    with pytest.raises(jg.DataError, match="holds proportions"):
+        jg.fit_stacked(SHARES[["x"]].to_numpy()[None], SHARES.p.to_numpy()[None], "bernoulli")
+
+
+def test_later_edits_to_a_stack_change_nothing():
+    X, y, w = (BINARY[name].to_numpy(float, copy=True).reshape(2, 75) for name in "xyw")
+    fits = jg.fit_stacked(X[..., None], y, "bernoulli", weights=w)
+    X[:, :9] = y[:, :9] = w[:, :9] = 1
+    np.testing.assert_allclose(fits[0].loglik, jg.fit("y ~ x", BINARY[:75], "bernoulli", weights="w").loglik)
+    np.testing.assert_allclose(fits[0].predict(), jg.fit("y ~ x", BINARY[:75], "bernoulli", weights="w").predict())
+
+
 def test_a_knot_moves_off_the_boundary():
     data = BINARY.assign(x=np.maximum(BINARY.x - BINARY.x.quantile(0.4), 0))
     inner = data.x.quantile(2 / 3)
@@ -438,6 +484,8 @@ def changed(column, value, data=BINARY):
             {},
             "more terms than the limit",
         ),
+        ("y ~ x", BINARY.assign(y=BINARY.y + 0.5), {}, "holds proportions, but also 1.5"),
+        ("p ~ x", SHARES, {"cov": "observed"}, "needs the trials"),
         ("y ~ g", BINARY.assign(g="a"), {}, "only the level 'a'"),
         ("y ~ C(g, levels=['a', 'b'])", BINARY, {}, "has the level 'c'"),
         ("y ~ C(g, Treatment('q'))", BINARY, {}, "Cannot code"),

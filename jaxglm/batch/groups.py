@@ -59,7 +59,7 @@ def _in_memory(formula: str, table: Table, scope: Mapping[str, Any], options: Op
     group_of, keys = groups_of(columns)
     design, outcome, X = from_formula(formula, table, scope, options.request, columns)
     response = outcome.settle(design.selection.used(), options.needs, options.levels, options.reference)
-    options = for_levels_of(response, options).for_members
+    options = for_levels_of(response, options.for_design(design)).for_members
     shared = Shared.of_alike("groups", design, basis_of(design, X, options), options, response, len(keys))
     warn_of_response(response, options)
     warn_of_design(design, shared.basis)

@@ -13,7 +13,7 @@ from jaxglm.batch.mixed_prediction import stacked_rows
 from jaxglm.batch.results import Results
 from jaxglm.batch.shared import Shared
 from jaxglm.core.families import Family
-from jaxglm.design.arrays import per_member_row, unmasked
+from jaxglm.design.arrays import per_member_row, snapshot, unmasked
 from jaxglm.design.column import Column
 from jaxglm.design.design import Design
 from jaxglm.design.limits import check_size
@@ -46,16 +46,16 @@ def fit_stacked(
     """Fit the same model to each of a stack of data sets. The options are those of `fit_arrays`, except `start`.
 
     Args:
-        X: Shape (members, rows, columns). It is not copied, and may be memory-mapped.
+        X: Shape (members, rows, columns). It is copied, unless it is memory-mapped or read-only.
         y: Shape (members, rows). So have the options with a value for each row, or else shape (rows,).
         progress: Whether long work shows a bar.
     """
-    X, y = unmasked(X), unmasked(y)
+    X, y = unmasked(snapshot(X)), unmasked(snapshot(y))
     if X.ndim != 3 or y.shape != X.shape[:2] or not y.size:
         raise DataError(
             f"X must have shape (members, rows, columns) and y (members, rows), not {X.shape} and {y.shape}."
         )
-    stack = _Stack(X, y, Options.read_for_batch(family, options), intercept)
+    stack = _Stack(X, y, Options.read_for_batch(family, {k: snapshot(v) for k, v in options.items()}), intercept)
     keys, nobs = pd.RangeIndex(len(X), name="member"), np.empty(len(X))
     with progress_bar(len(X), "data sets", progress) as bar:
         results = Results(len(X), stack.shared.level_sets[0].structure.names, bar)

@@ -1,5 +1,6 @@
 """A matrix of predictors that is passed as it is."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,13 @@ def unmasked(values: Any) -> np.ndarray:
     """`np.asarray`, which would silently drop a mask."""
     refuse_lazy("An array", values)
     return np.ma.filled(values.astype(np.float64), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+
+
+def snapshot(values: Any) -> Any:
+    """What later edits do not reach. A memory-mapped or read-only array is trusted to stay as it is."""
+    if isinstance(values, np.ndarray) and (isinstance(values, np.memmap) or not values.flags.writeable):
+        return values
+    return copy.deepcopy(values) if isinstance(values, np.ndarray | list | pd.DataFrame | pd.Series) else values
 
 
 def per_member_row(name: str, values: Any, shape: tuple[int, ...], members: slice) -> np.ndarray | None:

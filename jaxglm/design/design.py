@@ -50,6 +50,8 @@ class Design:
     labels: list[Any] | None = None  # the column names of a matrix that came as a table
     n_given: int = 0  # the columns of a given matrix
     picks: tuple[int, ...] | None = None  # those of them that the model uses, unless it is each once
+    proportions: bool = False  # the response was given so, and has become a table of counts
+    fractional: bool = False  # they came without trials, so only their mean is modelled
 
     @cached_property
     def columns(self) -> list[str]:
@@ -62,6 +64,10 @@ class Design:
     def is_scale(self, part: str) -> bool:
         """A predictor of a `Custom` family may have the same name."""
         return part == SCALE and self.ordinal
+
+    def has_fractional_weights(self) -> bool:
+        """Of those that the user gave."""
+        return not self.fractional and self.selection.has_fractional_weights()
 
     def row_weights(self) -> np.ndarray | None:
         """Frequency times sampling weight. Zero in the rows of the design that are not used; None when all are 1."""

@@ -135,7 +135,8 @@ class Reader:
 
     def like(self, template: Design, partition: pd.DataFrame) -> tuple[Design, Outcome, np.ndarray] | None:
         """The partition, coded as the `template`."""
-        if (rows := self.rows(partition)) is None:
+        reader = replace(self, request=replace(self.request, proportions=template.proportions))
+        if (rows := reader.rows(partition)) is None:
             return None
         own, inputs = rows.design, {name: rows.columns[name] for name in template.inputs or ()}
         design = replace(template, table=own.table, selection=own.selection, offset=own.offset, inputs=inputs)
@@ -168,6 +169,8 @@ class Reader:
         for factor in (factor for part in rows.parts.values() for factor in part.factors):
             if is_labelled(value := _evaluated(factor, used, rows.captured)):
                 codes.append(as_column(factor.text, value, selection.n_rows).labels()[0])
+        if rows.design.proportions:  # a row with both cells shows that they are
+            codes.append(np.diff(rows.design.table_rows(), prepend=-1) == 0)
         numbers = [column.values for column in used.values() if column.is_number]
         numbers += [] if rows.outcome.numbers is None else [rows.outcome.numbers]
         special = [
@@ -179,7 +182,7 @@ class Reader:
         sampled = np.random.default_rng(0).choice(distinct, min(quota, len(distinct)), replace=False)
         taken = np.union1d(sampled, table_rows[np.concatenate(special)])
         stands_for = np.where(np.isin(taken, sampled), len(distinct) / len(sampled), 1)
-        return Survey(partition.iloc[taken], stands_for, selection.has_fractional_weights())
+        return Survey(partition.iloc[taken], stands_for, rows.design.has_fractional_weights())
 
 
 def _extreme_rows(values: np.ndarray, strip: int = 4096) -> list[int]:

@@ -17,6 +17,7 @@ from jaxglm.design.expression import Expression
 from jaxglm.design.formula import ParsedFormula, parse
 from jaxglm.design.grouping import grouping_columns, groups_of
 from jaxglm.design.limits import check_size
+from jaxglm.design.proportions import as_counts, holds_proportions
 from jaxglm.design.response import Needs, Outcome
 from jaxglm.design.rows import Selection, as_weights
 from jaxglm.design.scope import gather
@@ -38,6 +39,7 @@ class Request:
     levels_given: bool = False
     may_be_empty: bool = False  # these are a part of the rows, so it is no error if none is usable
     may_code: bool = False  # the matrix may be a `CodedMatrix`
+    proportions: bool = False  # the response holds proportions, though these rows may have only 0 and 1
 
     @property
     def named_columns(self) -> frozenset[str]:
@@ -74,11 +76,10 @@ def formula_rows(
         raise DataError(f"{formula!r} has no response. Write it as 'y ~ x'.")
     columns, captured = gather(parts.values(), table, scope)
     responses = [_response_column(part, columns, captured, len(table.index)) for part in parts[MAIN].responses]
-    counts = responses if len(responses) > 1 else []
-    design = _selected(table, [*responses, *_gaps(parts, columns, captured), *by], counts, request)
+    design = _selected(table, [*responses, *_gaps(parts, columns, captured), *by], responses, request)
     selection = design.selection.compacted()
     if selection.count_column is not None:
-        outcome = Outcome.of_counts([column.name for column in counts], selection.count_column, request.needs)
+        outcome = _counted(responses, [column.name for column in responses], selection, request.needs)
     else:
         response, expression = responses[0].take(selection.source), parts[MAIN].responses[0]
         if not expression.is_name and selection.source is not None and selection.n_rows:
@@ -123,10 +124,14 @@ def from_arrays(X: Any, y: Any, intercept: bool, request: Request) -> tuple[Desi
         labels = cells.labels or list(range(cells.values.shape[1]))[:: -1 if needs.fixed_levels == 2 else 1]
         counts = [table.beside(f"y[{j}]", cells.values[:, j]) for j in range(len(labels))]
         design = _selected(table, [], counts, request)
-        outcome = Outcome.of_counts(labels, np.asarray(design.selection.count_column), needs)
+        outcome = _counted(counts, labels, design.selection, needs)
     else:
         response = table.beside(str(getattr(y, "name", None) or "y"), y)
-        design, outcome = _selected(table, [response], [], request), Outcome.read(response, needs, request.levels_given)
+        design = _selected(table, [response], [response], request)
+        if design.proportions:
+            outcome = _counted([response], [], design.selection, needs)
+        else:
+            outcome = Outcome.read(response, needs, request.levels_given)
     check_size(needs, [outcome], design.selection.n_rows, {"X": values.shape[1]})
     design = _named(replace(design, labels=matrix.labels), values.shape[1], intercept, request)
     return design, outcome, design.picked(design.selection.of_design(values))
@@ -200,7 +205,15 @@ def _right_side(part: str, text: Any, available: list[Any]) -> ParsedFormula:
     return parsed
 
 
-def _selected(table: Table, columns: list[Column], counts: list[Column], request: Request) -> Design:
+def _counted(responses: list[Column], labels: list[Any], selection: Selection, needs: Needs) -> Outcome:
+    """The outcome of a table of counts, or of one column of proportions."""
+    cells = np.asarray(selection.count_column)
+    if len(responses) > 1:
+        return Outcome.of_counts(labels, cells, needs)
+    return replace(Outcome.of_counts([1, 0], cells, needs), name=responses[0].name)
+
+
+def _selected(table: Table, columns: list[Column], responses: list[Column], request: Request) -> Design:
     """A design with its rows, but no columns yet."""
     weights, sampling, offset = (
         None if (values := getattr(request, name)) is None else table.beside(name, values).copy()
@@ -209,7 +222,11 @@ def _selected(table: Table, columns: list[Column], counts: list[Column], request
     clusters = [] if request.cluster is None else grouping_columns(table, request.cluster, "cluster")
     if len(clusters) > 1:
         raise DataError("cluster takes one column. For clusters within others, give the outer ones.")
-    columns = [column for column in (*columns, offset, sampling, *clusters) if column is not None]
+    counts, trials = responses if len(responses) > 1 else [], None
+    is_binary = request.needs.fixed_levels == 2 and len(responses) == 1
+    if proportions := is_binary and (request.proportions or holds_proportions(responses[0])):
+        counts, trials, weights = as_counts(responses[0], weights), weights, None
+    columns = [column for column in (*columns, trials, offset, sampling, *clusters) if column is not None]
     selection = replace(
         Selection.of(table.index, columns, weights, counts, request.missing),
         sampling=sampling and as_weights(sampling),
@@ -221,7 +238,17 @@ def _selected(table: Table, columns: list[Column], counts: list[Column], request
         raise DataError(f"None of the {len(table.index)} rows is complete and has a positive weight.{causes}")
     offset_name = request.offset if isinstance(request.offset, str) else None
     return Design(
-        table, selection, [], [], {MAIN: True}, offset, offset_name, request.needs.ordinal, request.named_columns
+        table,
+        selection,
+        [],
+        [],
+        {MAIN: True},
+        offset,
+        offset_name,
+        request.needs.ordinal,
+        request.named_columns,
+        proportions=proportions,
+        fractional=proportions and trials is None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxglm.design.column import Column, plain_label, positions_among
+from jaxglm.design.proportions import holds_proportions
 from jaxglm.errors import DataError, listing, nearest, warn
 
 
@@ -85,6 +86,8 @@ class Outcome:
 
     @classmethod
     def read(cls, column: Column, needs: Needs, levels_given: bool) -> "Outcome":
+        if needs.fixed_levels == 2 and holds_proportions(column):
+            raise DataError(f"{column.name!r} holds proportions, which only fit, fit_arrays and fit_groups take.")
         if not needs.numeric:
             return cls.of_labels(column, levels_given)
         numbers = column.numbers(f"The {needs.title} family needs a numeric response.")
@@ -208,7 +211,7 @@ class Outcome:
         if len(found) != (needs.fixed_levels or len(found)):
             raise DataError(
                 f"The {needs.title} family needs {needs.fixed_levels} values, but {self.name!r} has {len(found)}: "
-                f"{listing(found)}. Recode it, use Categorical or an ordinal family, or for proportions give counts "
+                f"{listing(found)}. Recode it, use Categorical or an ordinal family, or give counts of events "
                 "as 'events + non_events ~ x'."
             )
 

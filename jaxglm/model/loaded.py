@@ -97,7 +97,7 @@ def _sampled(design: Design, X: Any) -> tuple[Basis, np.ndarray | None]:
 
 def warn_of_design(design: Design, basis: Basis) -> None:
     warn_of_aliasing(design, basis)
-    warn_of_weights(design.selection.has_fractional_weights())
+    warn_of_weights(design.has_fractional_weights())
 
 
 def warn_of_aliasing(design: Design, basis: Basis) -> None:

@@ -64,7 +64,10 @@ class Model:
         loaded = Loaded.of(design, X, len(outcome.labels_with_rows()), options)
         design = loaded.design
         response = outcome.settle(design.selection.used(), options.needs, options.levels, options.reference)
-        options = replace(for_levels_of(response, options).for_members, devices=loaded.matrix.tiling.placement.devices)
+        options = replace(
+            for_levels_of(response, options.for_design(design)).for_members,
+            devices=loaded.matrix.tiling.placement.devices,
+        )
         structure = Structure.of(design, response.model_levels, options)
         problem = problem_of(
             structure.objective(loaded.basis.aliased, loaded.basis.scale), design, loaded.matrix, response.y

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxglm.core import newton
 from jaxglm.core.families import Family, as_family
 from jaxglm.core.penalties import ElasticNet, Firth
-from jaxglm.design.design import SCALE
+from jaxglm.design.design import SCALE, Design
 from jaxglm.design.reading import Request
 from jaxglm.design.response import Needs
 from jaxglm.errors import DataError, check_choice, check_count, listing, nearest
@@ -68,10 +68,11 @@ class Options:
     tol: float | None = None
     dtype: Any = "float64"
     devices: DeviceSpec = None
+    cov_is_default: bool = False
 
     @classmethod
     def read(cls, family: str | Family, keywords: Mapping[str, Any]) -> "Options":
-        known = [field.name for field in fields(cls)[1:]]
+        known = [field.name for field in fields(cls)[1:-1]]
         for name in keywords.keys() - known:
             raise DataError(f"There is no option {name!r}. {nearest(name, known)}")
         given = cls(as_family(family), **keywords)
@@ -82,7 +83,7 @@ class Options:
         given._check_values()
         given._check_family()
         given._check_penalty()
-        return replace(given, cov=given._covariance_kind())
+        return replace(given, cov=given._covariance_kind(), cov_is_default=given.cov is None)
 
     @classmethod
     def read_for_batch(cls, family: str | Family, keywords: Mapping[str, Any]) -> "Options":
@@ -96,6 +97,14 @@ class Options:
         """What is left to apply once the rows and levels are settled."""
         settled = ("weights", "sampling_weights", "offset", "cluster", "levels", "reference", "start")
         return replace(self, missing="drop", **dict.fromkeys(settled))
+
+    def for_design(self, design: Design) -> "Options":
+        """Proportions without trials have no known variance, so they need the sandwich."""
+        if not design.fractional or self.is_robust or isinstance(self.penalty, ElasticNet):
+            return self
+        if not self.cov_is_default:
+            raise DataError(f"cov={self.cov!r} needs the trials behind the proportions. Pass them as weights.")
+        return replace(self, cov="sandwich")
 
     @property
     def for_refits(self) -> "Options":
