@@ -118,7 +118,7 @@ def test_an_unreadable_partition_is_an_error(tmp_path):
         ("y ~ I(z * np.vecdot(x, x))", {}, "other rows"),
         ("y ~ I(z * (1 in s))", {}, "other rows"),
         ("y ~ C(g, levels=g)", {}, "other rows"),
-        ("scale(z) ~ x", {}, "learns from the data"),
+        ("I(scale(z) > 0) ~ x", {}, "learns from the data"),
         ("y ~ xx", {}, "no column 'xx'"),
         ("y ~ x", {"weights": np.ones(500)}, "name of a column"),
         ("y ~ x", {"solver": "lbfgs"}, "solver='newton'"),

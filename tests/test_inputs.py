@@ -288,6 +288,14 @@ def test_a_transform_learns_from_the_rows_used(term):
     np.testing.assert_allclose(fit.coef, jg.fit("y ~ " + term.format("x"), clean, "bernoulli").coef)
 
 
+@pytest.mark.parametrize("term", ["x.fillna(0)", "g.fillna('none')"])
+def test_a_column_that_is_filled_in_has_no_effect_of_its_own(term):
+    fit = jg.fit(f"y ~ z + {term}", GAPPY, "bernoulli")
+    assert jg.marginal_effects(fit, "z").estimate.notna().all()
+    with pytest.raises(jg.DataError, match="missing in some of the rows used"):
+        jg.marginal_effects(fit)
+
+
 def test_a_transformed_response_learns_from_the_rows_used():
     formula = "scale(z) ~ x"
     assert_same_fit(jg.fit(formula, GAPPY, "gaussian"), jg.fit(formula, GAPPY.dropna(subset="x"), "gaussian"))
@@ -415,6 +423,8 @@ def test_many_continuous_outcomes_are_refused():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 40))).assign(x=BINARY.x)
     with pytest.raises(jg.DataError, match="6,000 levels between them"):
         jg.fit_outcomes("~ x", data, "cumulative", range(40))
+    with pytest.raises(jg.DataError, match="2,000 levels between them"):
+        jg.fit_outcomes("~ x", data[:50], "cumulative", range(40))
 
 
 def test_the_callers_names_do_not_hide_the_formula_language():

@@ -51,6 +51,7 @@ class Encoder:
     codings: dict[str, Coding]
     blocks: tuple[Block, ...]
     witnesses: dict[str, Witness]
+    filled: frozenset[str] = frozenset()  # the columns that are missing in some row used, as z may be in z.fillna(0)
 
     @classmethod
     def learn(
@@ -87,7 +88,11 @@ class Encoder:
                 used = np.arange(n_rows) if rows is None else rows
                 witnesses[factor.text] = Witness(factor.inputs(columns), used, parts)
         blocks = formula.blocks(intercept, frozenset(text for text in codings if codings[text].spans_intercept))
-        encoder = cls(formula.factors, captured, state, codings, blocks, witnesses)
+        computed = {name for factor in formula.factors if not factor.is_name for name in factor.inputs(columns)}
+        filled = frozenset(
+            name for name in computed if columns[name].missing[slice(None) if rows is None else rows].any()
+        )
+        encoder = cls(formula.factors, captured, state, codings, blocks, witnesses, filled)
         check_size(encoder.term_widths)
         coded = encoder._coded_matrix(readings, n_rows) if may_code else None
         return encoder, encoder._matrix(readings, n_rows) if coded is None else coded
@@ -113,6 +118,11 @@ class Encoder:
 
     def holding(self, name: str) -> "Encoder":
         """For just the terms that use the column `name`."""
+        if name in self.filled:
+            raise DataError(
+                f"{name!r} is missing in some of the rows used, so it has no effect of its own. Compute the terms that "
+                f"use it as columns first, or leave {name!r} out of variables=."
+            )
         users = {factor.text for factor in self.factors if name in factor.names}
         terms = {block.term for block in self.blocks if users & dict(block.factors).keys()}
         blocks = tuple(block for block in self.blocks if block.term in terms)

@@ -1,5 +1,6 @@
 """Limits on the size of a model, checked before anything large is allocated."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -87,10 +88,12 @@ def _check_all_levels(needs: Needs, outcomes: Sequence[Outcome]) -> None:
     """The results of a batch have a column for every level of any outcome."""
     many = [labels for outcome in outcomes if len(labels := outcome.labels_with_rows()) > MAX_FRACTIONAL_CLASSES]
     n_levels = len({label for labels in many for label in labels})
-    if n_levels > MAX_BRACKETED_LEVELS:
+    # Each outcome also has a covariance matrix of that size.
+    limit = min(MAX_BRACKETED_LEVELS, max(MAX_LEVELS, math.isqrt(_SMALL_DESIGN_BYTES // (8 * len(outcomes)))))
+    if n_levels > limit:
         raise DataError(
             f"The outcomes have {n_levels:,} levels between them ({listing(many[0], 3)}), over the limit of "
-            f"{MAX_BRACKETED_LEVELS:,} for a batch of the {needs.title} family. If they are measurements, use another "
+            f"{limit:,} for this batch of the {needs.title} family. If they are measurements, use another "
             "model, group them with pandas.cut, or fit them one at a time."
         )
 
