@@ -256,7 +256,7 @@ def test_every_call_takes_polars_and_arrow(convert):
             jg.predict_interval(fit, table(data[:5])),
             jg.score_test(fit, "z"),
             jg.marginal_effects(fit),
-            jg.bootstrap(fit, 3, "cluster", by="g", seed=0).samples,
+            jg.bootstrap(fit, 3, "cluster", by="c", seed=0).samples,
             jg.scan(fit, table(data[["z", "o"]])),
             groups.predict(table(data)),
             jg.fit_outcomes("~ x", table(data), "cumulative", ["y", "w"]).coef,

@@ -80,7 +80,7 @@ def test_outcomes_and_stacks(family, options, singles):
 def test_a_scan(family, options, singles):
     data = rich_table(family)
     candidates = pd.DataFrame(np.random.default_rng(5).normal(2, 3, (len(data), 10))).mask(lambda d: d > 9)
-    found = jg.scan(jg.fit(FORMULA, data, family, **options), candidates).loc[4]
+    found = jg.scan(jg.fit(FORMULA, data, family, **options), candidates, "wald").loc[4]
     single = jg.fit(f"{FORMULA} + u", data.assign(u=candidates[4]), family, **options)
     assert len(singles) <= 2
     assert found.nobs == single.nobs

@@ -93,7 +93,7 @@ class Fit:
         if self._unseen is None:
             return np.zeros(len(functionals), bool)
         if (lacking := (functionals @ self._unseen * functionals).sum(axis=1) > 0).any():
-            warn(degeneracy.reason(f"{lacking.sum():,} of {len(lacking):,} quantities", self._model.options.cov))
+            warn(degeneracy.reason("some of these quantities", self._model.options.cov))
         return lacking
 
     @cached_property
