@@ -167,8 +167,9 @@ def test_stacked(family, monkeypatch):
     X, y = np.array([data[["x", "z"]] for data in tables]), np.array([data.y for data in tables], float)
     X[1, 0, 0] = y[2, 5] = y[29] = np.nan
     X[13, :, 1], y[14] = y[13], 0
+    uncopied = np.broadcast_to(X, X.shape)  # a read-only view
     with pytest.warns(jg.FitWarning, match="3 of 30 data sets"):
-        fits = jg.fit_stacked(X, np.ma.array(np.nan_to_num(y), mask=np.isnan(y)), family, weights=tables[0].w)
+        fits = jg.fit_stacked(uncopied, np.ma.array(np.nan_to_num(y), mask=np.isnan(y)), family, weights=tables[0].w)
     assert fits.status[[13, 14, 29]].tolist() == ["separation", "too_few", "too_few"]
     probs = fits.predict(kind="probs")
     for member in (0, 1, 2, 13, 28):
