@@ -1,6 +1,6 @@
 """How the matrix of the fitted rows would change, had one variable been different."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -40,13 +40,14 @@ class Counterfactuals:
     def column(self, name: str) -> Column:
         if self.design.inputs is None:
             return Column.read(name, self.matrix_column(self._places(name)[0]))
-        return self._inputs[name]
+        return self.design.inputs[name].take(self._table_rows)
 
     def is_factor(self, column: Column) -> bool:
         return not column.is_number or column.values.dtype == bool or self._level_coding(column.name) is not None
 
     def levels(self, column: Column) -> list[tuple[Any, Column]]:
         """Each label that some row has, with the one-row column that holds it. The formula's reference comes first."""
+        column = column.take(np.flatnonzero(~column.missing))
         codes, labels = column.labels()
         present, rows = np.unique(codes, return_index=True)
         labels = [bool(labels[code]) if column.values.dtype == bool else labels[code] for code in present]
@@ -59,24 +60,30 @@ class Counterfactuals:
 
     def setting(self, name: str, values: Iterable[Column]) -> Iterator[Change]:
         """For each one-row column, the change that gives all rows its value."""
-        column, places = self.column(name), self._places(name)
+        places, holders, rows = self._places(name), self._holders(name), self._table_rows
 
-        def matrix(column: Column) -> np.ndarray:
-            parts = [part.encode(self._inputs | {name: column}, len(self.rows)).T for part in self._holders(name)]
-            return self._stacked(parts, places, column.numbers)
+        def matrix(changed: dict[str, Column], plain: Callable[[], np.ndarray]) -> np.ndarray:
+            parts = [part.encode({**self._inputs, **changed}, len(rows), rows).T for part in holders]
+            return self._stacked(parts, places, plain)
 
-        fitted = matrix(column)
-        return (Change(places, matrix(value.take(np.zeros(len(self.rows), int))) - fitted) for value in values)
+        fitted, everywhere = matrix({}, self.column(name).numbers), np.zeros(len(self.design.table.index), int)
+        for value in values:
+            changed = matrix({name: value.take(everywhere)}, value.take(everywhere[rows]).numbers)
+            yield Change(places, changed - fitted)
 
     def derivative(self, name: str) -> Change:
         """The change for each unit of a number. A term without a slope is refused."""
-        places, parts = self._places(name), [differentiate(part, self._inputs, name) for part in self._holders(name)]
+        places = self._places(name)
+        parts = [differentiate(part, self._inputs, self._table_rows, name) for part in self._holders(name)]
         return Change(places, self._stacked(parts, places, lambda: np.ones(len(self.rows))))
 
     @cached_property
-    def _inputs(self) -> dict[str, Column]:
-        rows = self.design.table_rows()[self.rows]
-        return {name: column.take(rows) for name, column in (self.design.inputs or {}).items()}
+    def _table_rows(self) -> np.ndarray:
+        return self.design.table_rows()[self.rows]
+
+    @property
+    def _inputs(self) -> Mapping[str, Column]:
+        return self.design.inputs or {}
 
     def _holders(self, name: str) -> list[Encoder]:
         return [part for encoder in self.design.encoders if (part := encoder.holding(name)).blocks]
@@ -105,5 +112,6 @@ class Counterfactuals:
 
 def is_zero_one(column: Column) -> bool:
     """Whether a column of numbers holds 0 and 1, and nothing else."""
-    ones = np.count_nonzero(column.values == 1)
-    return bool(0 < ones < len(column.values) and ones == np.count_nonzero(column.values))
+    values = column.values[~column.missing]
+    ones = np.count_nonzero(values == 1)
+    return bool(0 < ones < len(values) and ones == np.count_nonzero(values))

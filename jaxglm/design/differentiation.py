@@ -38,13 +38,17 @@ class _Lenient(NumberCoding):
 
 
 @np.errstate(all="ignore")
-def differentiate(encoder: Encoder, columns: Mapping[str, Column], name: str) -> np.ndarray:
-    """(columns, rows), for an `encoder` whose terms all hold `name`."""
-    x = columns[name].numbers()
+def differentiate(encoder: Encoder, columns: Mapping[str, Column], rows: np.ndarray, name: str) -> np.ndarray:
+    """(columns, rows) at these `rows` of the table, for an `encoder` whose terms all hold `name`."""
     own = [factor for factor in encoder.factors if name in factor.names]
     if all(factor.is_name for factor in own):  # each column is the variable times something else
-        return encoder.encode({**columns, name: replace(columns[name], values=np.ones(len(x)))}, len(x)).T
+        ones = Column.read(name, np.ones(len(columns[name].missing)))
+        return encoder.encode({**columns, name: ones}, len(rows), rows).T
 
+    x = columns[name].take(rows).numbers()
+    if np.isnan(x).any():
+        term = next(factor.text for factor in own if not factor.is_name)
+        raise _no_slope(name, term, "uses rows in which it is missing")
     codings = dict(encoder.codings)
     for factor in (factor for factor in own if not factor.is_name):
         if isinstance(coding := codings[factor.text], LevelCoding):
@@ -55,9 +59,10 @@ def differentiate(encoder: Encoder, columns: Mapping[str, Column], name: str) ->
     alone = tuple(replace(b, factors=tuple(f for f in b.factors if f[0] in texts)) for b in encoder.blocks)
     bare = replace(encoder, factors=tuple(own), blocks=alone)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        if (jumps := _find_jumps(_probe(bare, columns, name), x)).any():
-            raise _no_slope(name, bare.column_terms[jumps.argmax()], "jumps")
-        slopes = _slopes(_probe(encoder, columns, name), x)
+        if (jumps := _find_jumps(_probe(bare, columns, rows, name), x)).any():
+            fault = "jumps, or depends on other rows" if texts & encoder.witnesses.keys() else "jumps"
+            raise _no_slope(name, bare.column_terms[jumps.argmax()], fault)
+        slopes = _slopes(_probe(encoder, columns, rows, name), x)
     if (unsettled := np.isnan(slopes)).any():
         column, row = np.argwhere(unsettled)[0]
         raise _no_slope(name, encoder.column_terms[column], f"is infinitely steep at {name} = {x[row]:g}")
@@ -71,11 +76,11 @@ def _no_slope(name: str, term: str, fault: str) -> DataError:
     )
 
 
-def _probe(encoder: Encoder, columns: Mapping[str, Column], name: str) -> Probe:
+def _probe(encoder: Encoder, columns: Mapping[str, Column], among: np.ndarray, name: str) -> Probe:
     used = {key: column for factor in encoder.factors for key, column in factor.inputs(columns).items()}
 
     def probe(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        taken = {key: column.take(rows) for key, column in used.items()}
+        taken = {key: column.take(among[rows]) for key, column in used.items()}
         return encoder.encode(taken | {name: replace(taken[name], values=values)}, len(rows)).T
 
     return probe

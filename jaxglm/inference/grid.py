@@ -33,13 +33,15 @@ def grid(fit: Fit, values: dict[str, Any] | None = None) -> pd.DataFrame:
         choices[model.design.offset_name] = [np.average(offset[worlds.rows], weights=weights)]
     for name in worlds.variables:
         column, spans = worlds.column(name), name in values and values[name] is None
+        # A term such as x.fillna(0) keeps the rows in which x is missing.
+        column, known = column.take(np.flatnonzero(~column.missing)), weights[~column.missing]
         if worlds.is_factor(column):
             codes, labels = column.labels()
-            totals = np.bincount(codes, weights)
+            totals = np.bincount(codes, known)
             choices[name] = [labels[code] for code in (np.flatnonzero(totals) if spans else [totals.argmax()])]
         else:
             x = column.numbers()
-            choices[name] = np.linspace(x.min(), x.max(), _POINTS) if spans else [np.average(x, weights=weights)]
+            choices[name] = np.linspace(x.min(), x.max(), _POINTS) if spans else [np.average(x, weights=known)]
     for name in values.keys() - choices.keys():
         raise DataError(f"{name!r} is not a variable of the model. {nearest(name, choices)}")
     choices |= {

@@ -1,5 +1,6 @@
 """New responses from a fit."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -90,11 +91,15 @@ def units_of(model: Model, tool: str) -> np.ndarray:
 
 
 def check_table_fits(tool: str, n_rows: int, n_columns: int, remedy: str) -> None:
-    if not fits_in_memory(n_bytes := _COPIES_OF_TABLE * 8 * n_rows * n_columns):
-        raise DataError(
-            f"{tool} needs a table of {n_rows:,} by {n_columns:,} values, and {n_bytes / 1e9:.1f} GB to make it, "
-            f"which is too much for this machine's memory. {remedy}"
-        )
+    n_bytes = _COPIES_OF_TABLE * 8 * n_rows * n_columns
+    with suppress(MemoryError):
+        if fits_in_memory(n_bytes):
+            np.empty(n_bytes, np.uint8)  # costs nothing until it is written, but meets any cap on the address space
+            return
+    raise DataError(
+        f"{tool} needs a table of {n_rows:,} by {n_columns:,} values, and {n_bytes / 1e9:.1f} GB to make it, "
+        f"which is too much for this machine's memory. {remedy}"
+    )
 
 
 def _whole_frequencies(model: Model, tool: str) -> np.ndarray:

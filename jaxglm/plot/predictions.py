@@ -60,7 +60,7 @@ def probabilities(
             values[name] = [0, 1]
         elif name == by:
             most = _FEW_VALUES if len(shown) == 1 else min(len(_DASHES), _MOST_CURVES // len(shown))
-            values[name] = _telling_values(column.numbers(), most)
+            values[name] = _telling_values(column.numbers()[~column.missing], most)
     rows = jg.grid(fit, values)
     for name in (name for name in values if name not in (x, by) and _column(rows, name).nunique() > 1):
         raise jg.DataError(f"at gives several values of {name!r}, which is neither x nor by.")
