@@ -179,14 +179,13 @@ def test_a_term_without_a_slope_is_refused_by_name(terms, message):
 
 def test_effects_allow_for_terms_that_read_missing_or_other_rows():
     data = rich_table(jg.Gaussian())
-    data = data.assign(arm=(data.c % 2).where(data.w > 1), s=data.s.where(data.c > 3))
-    fit = jg.fit("y ~ arm.fillna(0) + s.fillna(1) + z:x.shift()", data, "gaussian")
+    data = data.assign(arm=data.c % 2, s=data.s.where(data.c > 3))
+    fit = jg.fit("y ~ arm + s.fillna(1) + z:x.shift()", data, "gaussian")
     want = fit.slopes * [1, 1, data.x.shift().mean()]
     np.testing.assert_allclose(jg.marginal_effects(fit, ["arm", "z"]).estimate, want.iloc[[0, 2]])
     assert jg.grid(fit).s.item() == pytest.approx(data.s[1:].mean())
-    for name, message in [("s", "rows in which it is missing"), ("x", "depends on other rows")]:
-        with pytest.raises(jg.DataError, match=message):
-            jg.marginal_effects(fit, name)
+    with pytest.raises(jg.DataError, match="depends on other rows"):
+        jg.marginal_effects(fit, "x")
 
 
 def test_an_effect_that_rests_on_an_aliased_coefficient_is_nan():

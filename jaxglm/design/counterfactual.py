@@ -47,7 +47,6 @@ class Counterfactuals:
 
     def levels(self, column: Column) -> list[tuple[Any, Column]]:
         """Each label that some row has, with the one-row column that holds it. The formula's reference comes first."""
-        column = column.take(np.flatnonzero(~column.missing))
         codes, labels = column.labels()
         present, rows = np.unique(codes, return_index=True)
         labels = [bool(labels[code]) if column.values.dtype == bool else labels[code] for code in present]

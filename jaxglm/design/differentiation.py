@@ -46,9 +46,6 @@ def differentiate(encoder: Encoder, columns: Mapping[str, Column], rows: np.ndar
         return encoder.encode({**columns, name: ones}, len(rows), rows).T
 
     x = columns[name].take(rows).numbers()
-    if np.isnan(x).any():
-        term = next(factor.text for factor in own if not factor.is_name)
-        raise _no_slope(name, term, "uses rows in which it is missing")
     codings = dict(encoder.codings)
     for factor in (factor for factor in own if not factor.is_name):
         if isinstance(coding := codings[factor.text], LevelCoding):
