@@ -32,6 +32,8 @@ nav:
       - custom.md
       - ecosystem.md
       - saving.md
+      - core.md
+      - first-calls.md
       - jax.md
       - dask.md
       - from-r.md

@@ -1,127 +1,112 @@
-"""Run jaxglm beside its peers on the same data, check that they agree, and print a table."""
+"""Run jaxglm beside its fastest peer on the same data, check that they agree, and print a Markdown table."""
 
 import argparse
-import importlib.util
 import json
-import shutil
 import subprocess
 import sys
-import tempfile
+import time
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from bench import rows
-from bench.data import Data
+from bench.runner import Result, duration, is_installed, measure
 
-# In standard errors for the coefficients, and relative for the standard errors.
-AGREEMENT = 0.01
-HEADER = (
-    "| Workload | Contender | Time | First call | Peak memory | Differs by | jaxglm is | Target |\n" + "|---" * 8 + "|"
-)
+_COLUMNS = "Work", "First call", "Second call", "Empty cache", "Fastest peer", "Its time"
+_RATIOS = "Speed-up, first", "Speed-up, second", "Target, second"
+HEADER = f"| {' | '.join(_COLUMNS + _RATIOS)} |\n|---|--:|--:|--:|---|--:|--:|--:|---|"
 
 
-def is_installed(needs: str) -> bool:
-    kind, name = needs.split(":")
-    if kind == "python":
-        return importlib.util.find_spec(name) is not None
-    if kind == "program" or not shutil.which("Rscript"):
-        return shutil.which(name if kind == "program" else "Rscript") is not None
-    check = f"stopifnot(nzchar(system.file(package='{name}')), nzchar(system.file(package='jsonlite')))"
-    return subprocess.run(["Rscript", "-e", check], capture_output=True).returncode == 0
+def times(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if ratio >= 9.95 else f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:.2g}x"
 
 
-def write(data: Data, folder: Path, for_r: bool) -> None:
-    for name, values in data.items():
-        np.save(folder / name, values)
-        if for_r:
-            values.astype(np.float64).tofile(folder / f"{name}.bin")
-    (folder / "shapes.json").write_text(json.dumps({name: values.shape for name, values in data.items()}))
+def line(row: rows.Row, result: Result) -> str:
+    cells = [row.title, f"**{duration(result.first)}**", duration(result.second), duration(result.empty)]
+    if (theirs := result.peer_seconds) is None:
+        return f"| {' | '.join(cells)} | | | | | |"
+    target = f"{row.target:g}x{'' if theirs / result.second >= row.target else ', missed'}" if row.target else ""
+    cells += [f"{result.peer}{' †' * (result.difference is None)}", duration(theirs)]
+    cells += [f"**{times(theirs / result.first)}**", times(theirs / result.second), target]
+    return f"| {' | '.join(cells)} |"
 
 
-def run(call: tuple[Any, ...], in_r: bool, folder: Path) -> dict[str, Any]:
-    if in_r:
-        # A loop has a process on each core already.
-        threads = ["env", "OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1"] * (call[2] > 1)
-        command = [*threads, "Rscript", str(Path(__file__).with_name("peers.R")), str(folder), *map(str, call)]
-    else:
-        command = [sys.executable, "-m", "bench.measure", str(folder), call[0], json.dumps(call[1:])]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return json.loads((folder / "report.json").read_text())
+def saved(folder: Path, name: str) -> Result | None:
+    path = folder / f"{name}.json"
+    return Result(**json.loads(path.read_text())) if path.exists() else None
 
 
-def difference(ours: dict[str, Any], theirs: dict[str, Any]) -> float:
-    members = len(theirs["coef"])
-    se = np.array(ours["se"][:members]) if ours["se"] else 0.05
-    gaps = np.abs(np.subtract(theirs["coef"], ours["coef"][:members])) / se
-    return float(np.max(gaps if theirs["se"] is None else [gaps, np.abs(theirs["se"] / se - 1)]))
+def run(name: str, arguments: argparse.Namespace) -> Result:
+    """Measure a row and save it. Where no peer runs, the peer's time from an earlier run is kept."""
+    row, folder = rows.ALL[name], arguments.results
+    wanted = [] if arguments.ours_only else row.peers if arguments.all_peers else row.peers[:1]
+    for peer in (peer for peer in wanted if not is_installed(peer.needs)):
+        print(f"{name}: {peer.name} is not installed.", file=sys.stderr)
+    result = measure(row, [peer for peer in wanted if is_installed(peer.needs)], arguments.shrink)
+    if result.peer is None and (earlier := saved(folder, name)):
+        result = result._replace(peer=earlier.peer, peer_seconds=earlier.peer_seconds)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.json").write_text(json.dumps(result._asdict()))
+    return result
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+def run_all(names: list[str], arguments: argparse.Namespace) -> dict[str, Result]:
+    """A row that fails does not stop the others."""
+    results, started = {}, time.perf_counter()
+    for name in sorted(names, key=rows.SLOW.__contains__):
+        try:
+            results[name] = run(name, arguments)
+            outcome = line(rows.ALL[name], results[name])
+        except subprocess.CalledProcessError:
+            outcome = "failed"
+        print(f"[{time.perf_counter() - started:4.0f} s] {name} {outcome}", file=sys.stderr, flush=True)
+    return results
 
 
-def memory(report: dict[str, Any], data: Data) -> str:
-    """The input and what a call adds to it; for a large single fit, also as a multiple of X."""
-    given = sum(values.nbytes for name, values in data.items() if name != "weights")
-    if report["extra_bytes"] is None or given < 10**5:
-        return ""
-    peak = given + report["extra_bytes"]
-    multiple = f" ({peak / data['X'].nbytes:.1f} X)" if data.keys() == {"X", "y"} else ""
-    return f"{peak / 1e6:,.0f} MB{multiple}"
+def print_table(results: dict[str, Result]) -> None:
+    print(HEADER)
+    for heading, part in rows.TABLES.items():
+        if names := [name for name in part if name in results]:
+            print(f"| *{heading.capitalize()}* |" + " |" * 8)
+            print(*(line(part[name], results[name]) for name in names), sep="\n")
+    if any(result.peer and result.difference is None for result in results.values()):
+        print("\n† Timed in an earlier run.")
 
 
-def compare(row: rows.Row, absent: set[str]) -> bool:
-    """Print the lines of one row. Returns whether every peer agreed."""
-    data, peers = row.make(), [peer for peer in row.peers if is_installed(peer.needs)]
-    absent |= {peer.name for peer in row.peers if peer not in peers}
-    with tempfile.TemporaryDirectory() as name:
-        write(data, Path(name), any(peer.needs.startswith("R:") for peer in peers))
-        ours = run(row.ours, False, Path(name))
-        reports = [(peer.name, run(peer.call, peer.needs.startswith("R:"), Path(name))) for peer in peers]
-    print("|", row.title, "| **jaxglm** |", duration(ours["seconds"]), "|", duration(ours["first"]), end=" | ")
-    print(memory(ours, data), "| | | |")
-    for _, report in reports:
-        for field in ("seconds", "first"):
-            report[field] *= len(ours["coef"]) / len(report["coef"])
-    for place, (peer, report) in enumerate(sorted(reports, key=lambda item: item[1]["seconds"])):
-        ratio = report["seconds"] / ours["seconds"]
-        verdict = f"{row.target:.2g}x, {'met' if ratio >= row.target else 'MISSED'}" if row.target and not place else ""
-        cells = [
-            peer,
-            duration(report["seconds"]),
-            duration(report["first"]),
-            memory(report, data),
-            f"{difference(ours, report):.0e}",
-        ]
-        print("| |", " | ".join([*cells, f"{ratio:.3g}x" if place else f"**{ratio:.3g}x**", verdict]), "|", flush=True)
-    return all(difference(ours, report) <= AGREEMENT for _, report in reports)
+def parse() -> tuple[list[str], argparse.Namespace]:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add, groups = parser.add_argument, rows.TABLES | {"slow": rows.SLOW}
+    add("rows", nargs="*", help=f"any of {', '.join(groups | rows.ALL)}; by default all")
+    add("--skip", nargs="+", default=[], metavar="ROW", help="leave these rows out")
+    add("--ours-only", action="store_true", help="run no peer")
+    add("--all-peers", action="store_true", help="run every peer, not only the one that was fastest")
+    add("--table", action="store_true", help="run nothing, and print the table of the saved results")
+    add("--results", type=Path, help="the folder in which each row is saved as it ends; by default build/benchmark")
+    add("--shrink", type=int, default=1, help="divide the size of the data, to try the benchmark out")
+    arguments = parser.parse_args()
+    default = "benchmark" if arguments.shrink == 1 else f"benchmark-shrunk-{arguments.shrink}"
+    arguments.results = arguments.results or Path("build", default)
+    names, skipped = (
+        [name for one in asked for name in groups.get(one, [one])]
+        for asked in (arguments.rows or rows.ALL, arguments.skip)
+    )
+    if unknown := {*names, *skipped} - set(rows.ALL):
+        parser.error(f"unknown rows: {', '.join(unknown)}")
+    return [name for name in names if name not in skipped], arguments
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument(
-        "rows",
-        nargs="*",
-        help=f"any of: {', '.join(rows.TABLES | rows.CPU | rows.gpu_rows(1))}; by default the CPU rows",
-    )
-    parser.add_argument("--gpu", action="store_true", help="run the GPU rows, on JAX's default device")
-    parser.add_argument("--shrink", type=int, default=1, help="divide the size of the GPU rows, for a small device")
-    arguments = parser.parse_args()
-    gpu = rows.gpu_rows(arguments.shrink)
-    known, names = rows.CPU | gpu, arguments.rows or list(gpu if arguments.gpu else rows.CPU)
-    names = [name for asked in names for name in rows.TABLES.get(asked, [asked])]
-    if unknown := set(names) - set(known):
-        parser.error(f"unknown rows: {', '.join(unknown)}")
-    print(HEADER, flush=True)
-    absent: set[str] = set()
-    disagreeing = [name for name in names if not compare(known[name], absent)]
-    if arguments.shrink > 1:
-        print(f"\nThe GPU rows ran at 1/{arguments.shrink} of the size in their titles.")
-    print("\nAbsent peers:", ", ".join(sorted(absent)) or "none")
-    print("Rows that disagree:", ", ".join(disagreeing) or "none")
-    return 1 if disagreeing else 0
+    names, arguments = parse()
+    if arguments.table:
+        results = {name: result for name in names if (result := saved(arguments.results, name))}
+    else:
+        results = run_all(names, arguments)
+    print_table(results)
+    absent = [name for name in names if name not in results]
+    wrong = [f"{name} ({result.difference:.1g})" for name, result in results.items() if result.disagrees]
+    slow = [name for name, result in results.items() if not result.starts_quickly]
+    remarks = {"No result": absent, "Disagree": wrong, "First call over 1.25 times the second plus 0.15 s": slow}
+    for remark, listed in remarks.items():
+        print(f"{remark}: {', '.join(listed) or 'none'}", file=sys.stderr)
+    return 1 if absent or wrong else 0
 
 
 if __name__ == "__main__":

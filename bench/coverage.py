@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 import jaxglm as jg
-from bench.__main__ import is_installed
 from bench.data import CUTS
+from bench.runner import is_installed
 
 METHODS = ("percentile", "basic", "bca")
 DATA_SETS, REPLICATES, ROWS, SLOPE = 1000, 999, 400, 0.8

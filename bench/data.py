@@ -7,10 +7,11 @@ CUTS = np.array([-1.5, -0.5, 0.5, 1.5])
 
 
 def predictors(rng: np.random.Generator, n_rows: int, n_columns: int) -> np.ndarray:
+    from scipy.signal import lfilter  # slow to import, and a timed process has no use for it
+
     X = rng.normal(size=(n_rows, n_columns))
-    for j in range(1, n_columns):
-        X[:, j] = 0.5 * X[:, j - 1] + 0.75**0.5 * X[:, j]
-    return X
+    X[:, 0] /= 0.75**0.5
+    return lfilter([0.75**0.5], [1, -0.5], X)
 
 
 def response(rng: np.random.Generator, X: np.ndarray, kind: str) -> np.ndarray:
@@ -41,7 +42,7 @@ CHANGES = {
 }
 
 
-def changed(change: str, n_rows: int, n_columns: int) -> Data:
+def changed(n_rows: int, n_columns: int, change: str) -> Data:
     X, y = single(n_rows, n_columns, "binary").values()
     if change == "rare":
         y = y * (np.random.default_rng(0).random(n_rows) < 0.002)
@@ -79,25 +80,22 @@ def resampled(n_rows: int, n_columns: int, n_shared: int) -> Data:
     return data | {"weights": np.array([replicates.weights(i) for i in range(n_shared)])}
 
 
-def grouped(sizes: np.ndarray, n_columns: int, kind: str) -> Data:
+def grouped(n_groups: int, size: int | None, n_columns: int, kind: str) -> Data:
+    """Without a `size` the groups are ragged: log-normal, from 100 rows to tens of thousands."""
+    ragged = 100 + np.random.default_rng(n_groups).lognormal(4, 1.5, n_groups).astype(int)
+    sizes = ragged if size is None else np.full(n_groups, size)
     return single(int(sizes.sum()), n_columns, kind) | {"sizes": sizes}
 
 
-def ragged_sizes(n_groups: int) -> np.ndarray:
-    """Log-normal, from 100 rows to tens of thousands."""
-    return 100 + np.random.default_rng(0).lognormal(4, 1.5, n_groups).astype(int)
-
-
 def outcomes(n_rows: int, n_columns: int, n_outcomes: int, kind: str) -> Data:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(n_rows)
     X = predictors(rng, n_rows, n_columns)
     return {"X": X, "Y": np.array([response(rng, X, kind) for _ in range(n_outcomes)], np.int8)}
 
 
 def genotypes(n_rows: int, n_columns: int, n_candidates: int, kind: str) -> Data:
     """Allele counts with frequencies from 0.05 to 0.5, as (candidates, rows)."""
-    rng = np.random.default_rng(0)
-    G = np.array(
-        [rng.binomial(2, frequency, n_rows).astype(np.int8) for frequency in rng.uniform(0.05, 0.5, n_candidates)]
-    )
+    rng = np.random.default_rng(n_rows)
+    frequencies = rng.uniform(0.05, 0.5, n_candidates).astype(np.float32)
+    G = np.array([(rng.random((2, n_rows), np.float32) < one).sum(axis=0, dtype=np.int8) for one in frequencies])
     return single(n_rows, n_columns, kind) | {"G": G}

@@ -8,7 +8,7 @@ from os import cpu_count
 import numpy as np
 
 import jaxglm as jg
-from bench.rows import CPU
+from bench.rows import ALL
 
 
 def least_seconds(call: Callable[[], object]) -> float:
@@ -29,10 +29,10 @@ def main() -> None:
     print(f"Reading: {bandwidth / 1e9:.0f} GB/s. Matrix products: {rate / 1e9:.0f} GFLOP/s.\n")
     print("| Workload | Floor | jaxglm, at its best | Distance |\n" + "|---" * 4 + "|")
     for name, n_grams in (("bernoulli", 1), ("categorical", 10), ("cumulative", 1)):
-        X, y = CPU[name].make().values()
+        X, y = ALL[name].make().values()
         floor = X.nbytes / bandwidth + n_grams * X.size * X.shape[1] / rate
         ours = least_seconds(lambda X=X, y=y, name=name: jg.fit_arrays(X, y, name).se)
-        print(f"| {CPU[name].title} | {1000 * floor:.0f} ms | {1000 * ours:.0f} ms | {ours / floor:.0f}x |")
+        print(f"| {ALL[name].title} | {1000 * floor:.0f} ms | {1000 * ours:.0f} ms | {ours / floor:.0f}x |")
 
 
 if __name__ == "__main__":

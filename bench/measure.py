@@ -1,9 +1,10 @@
-"""Times one Python contender in a process of its own: python -m bench.measure FOLDER FUNCTION ARGUMENTS."""
+"""Times one Python contender in a process of its own: python -m bench.measure FOLDER CALLS FUNCTION ARGUMENTS.
 
-import ctypes
-import gc
+CALLS is "first" for the first call alone, "both" for later calls too, and "ordinary" for a peer.
+"""
+
 import json
-import re
+import pkgutil
 import statistics
 import sys
 import time
@@ -14,14 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from bench import contenders
-
-_STATUS = Path("/proc/self/status")
-_LONG_SECONDS = 10
-
-
-def _resident(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0])
+# A peer's call that takes this long is not repeated, as warming up makes no difference to it.
+_LONG_SECONDS = 3
+_SECONDS_FOR_REPEATS, _MOST_REPEATS = 0.4, 9
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -30,35 +26,24 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, answers
 
 
-def extra_memory(call: Callable[[], Any]) -> int | None:
-    """The most that one call adds to the process. Linux only."""
-    if not _STATUS.exists():
-        return None
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = _resident("VmRSS")
-    call()
-    return _resident("VmHWM") - before
-
-
-def measure(call: contenders.Call) -> dict[str, Any]:
-    first, (coef, se) = timed(call)
-    times = [timed(call)[0] for _ in range(1 if first > _LONG_SECONDS else 3)]
-    while sum(times) < 2 and len(times) < 11:
+def repeated(call: Callable[[], Any]) -> float:
+    """The median time of as many calls as are cheap, and at least one."""
+    times = [timed(call)[0]]
+    while sum(times) < _SECONDS_FOR_REPEATS and len(times) < _MOST_REPEATS:
         times.append(timed(call)[0])
-    coef, se = (None if part is None else np.atleast_2d(part).tolist() for part in (coef, se))
-    return {
-        "first": first,
-        "seconds": statistics.median(times),
-        "extra_bytes": None if first > _LONG_SECONDS else extra_memory(call),
-        "coef": coef,
-        "se": se,
-    }
+    return statistics.median(times)
+
+
+def main(folder: Path, calls: str, function: str, arguments: list[Any]) -> None:
+    warnings.simplefilter("ignore")
+    data = {path.stem: np.load(path) for path in folder.glob("*.npy")}
+    call = pkgutil.resolve_name(function if ":" in function else f"bench.contenders:{function}")(data, *arguments)
+    first, (coef, se) = timed(call)
+    once = calls == "first" or (calls == "ordinary" and first > _LONG_SECONDS)
+    (folder / "report.json").write_text(json.dumps({"first": first, "seconds": first if once else repeated(call)}))
+    answers = {name: np.atleast_2d(part) for name, part in (("coef", coef), ("se", se)) if part is not None}
+    np.savez(folder / "answers.npz", **({} if calls == "first" else answers))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    folder, function, arguments = Path(sys.argv[1]), getattr(contenders, sys.argv[2]), json.loads(sys.argv[3])
-    data = {path.stem: np.load(path) for path in folder.glob("*.npy")}
-    (folder / "report.json").write_text(json.dumps(measure(function(data, *arguments))))
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3], json.loads(sys.argv[4]))

@@ -1,8 +1,9 @@
-# Times one R peer: Rscript peers.R FOLDER PEER SHAPE MEMBERS LINK. It reports as measure.py does.
+# Times one R peer: Rscript peers.R FOLDER PEER SHAPE MEMBERS LINK PACKAGE. It reports as measure.py does.
 arguments <- commandArgs(TRUE)
 folder <- arguments[1]
 members <- as.integer(arguments[4])
 link <- arguments[5]
+invisible(loadNamespace(arguments[6]))
 shapes <- jsonlite::fromJSON(file.path(folder, "shapes.json"))
 
 # The files are in row-major order, so a matrix arrives transposed.
@@ -80,14 +81,13 @@ member <- switch(arguments[3],
     frame <<- data.frame(X, y = if (max(y) > 1) ordered(y) else y)
     formula <<- reformulate(colnames(X), "y", env = globalenv())
     fit <- if (max(y) > 1) ordinal::clm(formula, data = frame) else glm(formula, binomial, frame)
+    if (arguments[2] == "avg_slopes") marginaleffects::avg_slopes(fit, head(frame), variables = "x1")  # loads more packages
     function(i) switch(arguments[2],
-      confint = list(c(t(suppressMessages(confint(fit))[colnames(X), ])), NULL),
+      confint = list(suppressMessages(confint(fit))[colnames(X), ], NULL),
+      confint.each = list(suppressMessages(confint(fit, colnames(X)[i])), NULL),
       drop1 = list(drop1(fit, test = "Chisq")$LRT[-1], NULL),
       stepAIC = list(1 * (colnames(X) %in% names(coef(MASS::stepAIC(fit, trace = 0)))), NULL),
-      avg_slopes = {
-        found <- as.data.frame(marginaleffects::avg_slopes(fit, variables = colnames(X)[i]))
-        as.list(tail(found, 1)[c("estimate", "std.error")])
-      }
+      avg_slopes = as.list(as.data.frame(marginaleffects::avg_slopes(fit, variables = colnames(X)[i]))[c("estimate", "std.error")])
     )
   }),
   bootstrap = local({
@@ -100,6 +100,7 @@ member <- switch(arguments[3],
   }),
   groups = local({
     ends <- cumsum(read("sizes"))
+    members <<- min(members, length(ends))
     function(i) {
       rows <- (c(0, ends)[i] + 1):ends[i]
       peer(X[rows, ], y[rows])
@@ -119,20 +120,12 @@ member <- switch(arguments[3],
 call <- function() {
   if (members == 1) list(member(1)) else parallel::mclapply(seq_len(members), member, mc.cores = parallel::detectCores())
 }
-kilobytes <- function(field) {
-  if (!file.exists("/proc/self/status")) return(NA)
-  as.numeric(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE)))
-}
 seconds <- function(work) system.time(work, gcFirst = FALSE)[["elapsed"]]
 
-first <- seconds({ if (members > 1) member(1); found <- call() })
-invisible(gc())
-if (file.exists("/proc/self/clear_refs")) cat("5", file = "/proc/self/clear_refs")
-before <- kilobytes("VmRSS")
-times <- if (first > 20) first else replicate(if (first > 4) 1 else 3, seconds(found <<- call()))
+# A loop's time is scaled up, so whatever its first member loads must be loaded before the clock starts.
+if (members > 1 && arguments[3] != "tool") invisible(member(1))
+first <- seconds(found <- call())
+times <- if (first > 3) first else replicate(if (first > 0.4) 1 else 3, seconds(call()))
 stack <- function(part) if (!is.null(found[[1]][[part]])) unname(do.call(rbind, lapply(found, `[[`, part)))
-report <- list(
-  first = first, seconds = median(times), extra_bytes = if (members == 1 && first <= 20) 1024 * (kilobytes("VmHWM") - before),
-  coef = stack(1), se = stack(2)
-)
+report <- list(first = first, seconds = median(times), coef = stack(1), se = stack(2))
 jsonlite::write_json(report, file.path(folder, "report.json"), auto_unbox = TRUE, digits = NA, null = "null", na = "null")

@@ -3,12 +3,16 @@
 Run as `python -m bench.scaling`.
 """
 
+import ctypes
+import gc
+import re
 import statistics
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +20,25 @@ import pandas as pd
 
 import jaxglm as jg
 from bench import data
-from bench.measure import extra_memory, timed
+from bench.measure import timed
+
+_STATUS = Path("/proc/self/status")
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0])
+
+
+def extra_memory(call: Callable[[], Any]) -> int | None:
+    """The most that one call adds to the process. Linux only."""
+    if not _STATUS.exists():
+        return None
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _resident("VmRSS")
+    call()
+    return _resident("VmHWM") - before
 
 
 def cost(call: Callable[[], Any]) -> tuple[float, float]:
@@ -40,9 +62,10 @@ def members() -> None:
     fit, rng = jg.fit_arrays(small["X"], small["y"], "bernoulli"), np.random.default_rng(0)
     for n in (10**4, 10**6):
         X, y = np.broadcast_to(small["X"], (n, 200, 2)), rng.integers(2, size=(n, 200), dtype=np.int8)
+        X.flags.writeable = y.flags.writeable = False  # or else fit_stacked would copy them
         for name, call, result_values in (
             ("bootstrap", partial(jg.bootstrap, fit, n, progress=False), 4),
-            ("scan", partial(jg.scan, fit, y.T, progress=False), 12),
+            ("scan", partial(jg.scan, fit, y.T, "wald", progress=False), 12),
             ("fit_stacked", partial(jg.fit_stacked, X, y, "bernoulli", progress=False), 14),
         ):
             if n == 10**4:

@@ -3,7 +3,7 @@
 import time
 
 import jaxglm as jg
-from jaxglm.runtime.placement import Placement
+from jaxglm.engine.placement import Placement
 
 REPLICATES = 10_000
 

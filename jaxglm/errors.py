@@ -1,8 +1,8 @@
 """The errors and warnings that jaxglm raises."""
 
+import inspect
 import numbers
 import re
-import sys
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
@@ -20,6 +20,10 @@ class DataError(Error, ValueError):
     """The data, the formula or an option cannot be used as given."""
 
 
+class TooFewLevels(DataError):
+    """The rows lack levels that the model needs. In a batch, this marks the member instead."""
+
+
 class ConvergenceError(Error):
     """The iteration stopped short of the maximum."""
 
@@ -30,25 +34,25 @@ class FitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the user's call."""
-    frame, depth = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _INNER_PACKAGES:
+    frame, depth = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _INNER_PACKAGES:
         frame, depth = frame.f_back, depth + 1
     warnings.warn(message, FitWarning, stacklevel=depth)
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:
-    """The first few values, quoted, for a message."""
+    """Quote the first few values, for a message."""
     shown = [repr(value) for value in islice(values, most + 1)]
     return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
 
 
 def plain_spelling(text: object) -> str:
-    """Without what a reader would overlook: case, outer spaces, invisible characters and Unicode form."""
+    """Remove what a reader would overlook: case, outer spaces, invisible characters and Unicode form."""
     return re.sub("[\u00ad\u200b\ufeff]", "", unicodedata.normalize("NFKC", str(text))).strip().casefold()
 
 
 def nearest(name: object, choices: Iterable[object]) -> str:
-    """A sentence that names the choice of which `name` is a misspelling, or else lists them.
+    """Write a sentence that names the choice of which `name` is a misspelling, or else lists them.
 
     Being similar is not enough, as "logit" is another model than "log".
     """
@@ -59,7 +63,7 @@ def nearest(name: object, choices: Iterable[object]) -> str:
 
 
 def _is_slip(typed: str, meant: str) -> bool:
-    """Two letters swapped, or in a longer word one letter wrong, other than the first. Digits always matter."""
+    """Tell whether two letters are swapped, or a longer word has one wrong after the first. Digits always matter."""
     start = _n_alike(typed, meant)
     end = _n_alike(typed[start:][::-1], meant[start:][::-1])
     wrong, right = typed[start : len(typed) - end], meant[start : len(meant) - end]
@@ -70,7 +74,7 @@ def _is_slip(typed: str, meant: str) -> bool:
 
 
 def _n_alike(one: str, other: str) -> int:
-    """The length of their common start."""
+    """Count the characters of their common start."""
     return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
@@ -81,7 +85,7 @@ def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Around the imports of an optional part."""
+    """Wrap the imports of an optional part, so that a missing package names the extra that installs it."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,31 +1,32 @@
 """A factor of many levels, held as a code for each row in place of its columns of zeros and ones."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class Indicators(NamedTuple):
-    """`width` columns from `start` on. A row has its 1 in the column of its code; the code `width` has none."""
+    """The `width` columns from `start` on. A row has its 1 in the column of its code; the code `width` has none."""
 
     start: int
     width: int
     codes: np.ndarray
 
-    def at(self, rows: Any) -> "Indicators":
+    def at(self, rows: np.ndarray | slice) -> "Indicators":
         return self._replace(codes=self.codes[rows])
 
     def among(self, others: np.ndarray) -> np.ndarray:
-        """All the columns, as (columns, rows), from the others."""
+        """Put the indicator columns among the others. Both have the shape (columns, rows)."""
         ones = self.codes == np.arange(self.width)[:, None]
         return np.concatenate([others[: self.start], ones, others[self.start :]], dtype=np.float64)
 
-    def spliced(self, of_others: np.ndarray, own: Any) -> np.ndarray:
-        """A value for each column, from those of the others."""
+    def spliced(self, of_others: ArrayLike, own: np.ndarray | float) -> np.ndarray:
+        """Insert the indicators' `own` values among those of the other columns."""
         return np.insert(of_others, self.start, np.broadcast_to(own, self.width))
 
-    def others(self, of_all: np.ndarray) -> np.ndarray:
+    def others(self, of_all: ArrayLike) -> np.ndarray:
         return np.delete(of_all, slice(self.start, self.start + self.width))
 
 
@@ -43,5 +44,5 @@ class CodedMatrix:
     def __len__(self) -> int:
         return len(self.others)
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
         return self.indicators.at(rows).among(self.others[rows].T).T

@@ -1,4 +1,6 @@
+import os
 import sys
+import tempfile
 
 import jax
 import matplotlib as mpl
@@ -13,6 +15,15 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The tests keep their compiled programs in a folder of their own, which the workers inherit."""
+    if "JAXGLM_TEST_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAXGLM_TEST_CACHE"] = folder.name
+    os.environ["JAXGLM_CACHE"] = os.environ["JAXGLM_TEST_CACHE"]
 
 
 @pytest.fixture(autouse=True)

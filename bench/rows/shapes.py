@@ -1,27 +1,23 @@
 """Other sizes, links and kinds of input."""
 
-from functools import partial
+from dataclasses import replace
 
 from bench import data
-from bench.rows.row import Contender, Row, in_r, sklearn, statsmodels
+from bench.rows.row import Contender, Row, Source, in_r, sklearn, statsmodels
 
-_NEWTON = sklearn("newton-cholesky", 1e-6)
+_NEWTON, _LBFGS = sklearn("newton-cholesky", 1e-6), sklearn("lbfgs", 1e-6)
 
 
-def _binary(title: str, n_rows: int, n_columns: int, change: str = "") -> Row:
-    make = partial(data.changed, change, n_rows, n_columns)
-    return Row(
-        f"Bernoulli, {title}",
-        make,
-        ("fit_arrays", "bernoulli"),
-        [_NEWTON, sklearn("lbfgs", 1e-6)][: 1 if change else 2],
-    )
+def _binary(
+    title: str, shape: tuple[int, int], peers: list[Contender], target: float | None = None, change: str = ""
+) -> Row:
+    return Row(f"Bernoulli, {title}", Source(data.changed, *shape, change), ("fit_arrays", "bernoulli"), peers, target)
 
 
 def _levels(
     family: str, title: str, shape: tuple[int, int], n_levels: int, peers: list[Contender], link: str = "logit"
 ) -> Row:
-    make = partial(data.with_levels, *shape, n_levels, family == "categorical")
+    make = Source(data.with_levels, *shape, n_levels, family == "categorical")
     return Row(title, make, ("linked", family, link), peers)
 
 
@@ -33,27 +29,29 @@ def _predict(title: str, n_rows: int, formula: bool, family: str = "bernoulli") 
     )
     return Row(
         title,
-        partial(data.single, 1000, 8, "binary" if family == "bernoulli" else "nominal"),
+        Source(data.single, 1000, 8, "binary" if family == "bernoulli" else "nominal"),
         ("predict", n_rows, formula, family),
         [peer],
+        1 if n_rows == 1 else None,
     )
 
 
 def _formula(title: str, n_rows: int, n_labels: int) -> Row:
     peers = [Contender("glum", "python:glum", ("formula", n_labels, True))]
-    return Row(title, partial(data.single, n_rows, 6, "binary"), ("formula", n_labels), peers)
+    return Row(title, Source(data.single, n_rows, 6, "binary"), ("formula", n_labels), peers)
 
 
 SHAPES = {
-    "tiny": _binary("100 x 1", 100, 1),
-    "medium": _binary("10k x 5", 10_000, 5),
-    "long": _binary("10M x 3", 10**7, 3),
-    "broad": _binary("100k x 200", 100_000, 200),
-    "broadest": _binary("30k x 1,000", 30_000, 1000),
-    **{change: _binary(f"1M x 12, {title}", 10**6, 12, change) for change, title in data.CHANGES.items()},
+    "tiny": _binary("100 x 1", (100, 1), [_NEWTON, _LBFGS], 1),
+    "medium": _binary("10k x 5", (10_000, 5), [_NEWTON, _LBFGS], 1),
+    "long": _binary("10M x 3", (10**7, 3), [_NEWTON, _LBFGS]),
+    "broad": _binary("100k x 200", (100_000, 200), [_NEWTON, _LBFGS]),
+    "broader": _binary("100k x 300", (100_000, 300), [_LBFGS, _NEWTON], 2),
+    "broadest": _binary("30k x 1,000", (30_000, 1000), [_LBFGS, _NEWTON], 1),
+    **{name: _binary(f"1M x 12, {title}", (10**6, 12), [_NEWTON], change=name) for name, title in data.CHANGES.items()},
     "pandas": Row(
         "Bernoulli, 1M x 12, a DataFrame",
-        partial(data.single, 10**6, 12, "binary"),
+        Source(data.single, 10**6, 12, "binary"),
         ("from_frame", False),
         [Contender("scikit-learn newton-cholesky", "python:sklearn", ("from_frame", True))],
     ),
@@ -72,15 +70,11 @@ SHAPES = {
         )
         for link in ("probit", "loglog")
     },
-    "classes-3": _levels(
-        "categorical", "Categorical, 3 levels, 3k x 6", (3000, 6), 3, [_NEWTON, sklearn("lbfgs", 1e-6)]
+    "classes-3": replace(
+        _levels("categorical", "Categorical, 3 levels, 3k x 6", (3000, 6), 3, [_NEWTON, _LBFGS]), target=1
     ),
-    "classes-15": _levels(
-        "categorical", "Categorical, 15 levels, 100k x 20", (100_000, 20), 15, [sklearn("lbfgs", 1e-6)]
-    ),
-    "classes-50": _levels(
-        "categorical", "Categorical, 50 levels, 50k x 20", (50_000, 20), 50, [sklearn("lbfgs", 1e-6)]
-    ),
+    "classes-15": _levels("categorical", "Categorical, 15 levels, 100k x 20", (100_000, 20), 15, [_LBFGS]),
+    "classes-50": _levels("categorical", "Categorical, 50 levels, 50k x 20", (50_000, 20), 50, [_LBFGS]),
     "cumulative-50": _levels("cumulative", "Cumulative, 50 levels, 50k x 20", (50_000, 20), 50, [in_r("orm.fit")]),
     "adjacent-25": _levels("adjacent_category", "Adjacent-category, 25 levels, 5k x 5", (5000, 5), 25, [in_r("acat")]),
     "formula": _formula("Formula, 1M rows, 5 numbers and 10 labels", 10**6, 10),

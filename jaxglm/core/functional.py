@@ -1,49 +1,81 @@
-"""The public functions of `jaxglm.core`."""
+"""The likelihood of a model of arrays, its derivatives, its maximum and draws from it.
+
+Each function reads its options in Python, and then runs one compiled program, even where the caller uses no `jit`.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
 
-from jaxglm.core import derivatives as exact
-from jaxglm.core import newton, solver
-from jaxglm.core.covariance import dispersion_of
-from jaxglm.core.families import Family, as_family
-from jaxglm.core.layout import Layout, Rows, contract
-from jaxglm.core.screen import is_certain
+from jaxglm.core.array_model import ArrayModel, checked_rows, structure_of
+from jaxglm.core.backend import Array, full_precision
+from jaxglm.core.families import Family, NumericFamily
+from jaxglm.core.form import ModelForm
+from jaxglm.core.model_options import ArrayKeywords, ModelOptions
+from jaxglm.core.rows import Rows
 from jaxglm.core.sharding import on_any_mesh
+from jaxglm.core.solution import Solution
+from jaxglm.core.traced_fit import objective_on, penalised_hessian, penalised_score, traced_fit
 from jaxglm.errors import DataError
 
-OK, NOT_CONVERGED, NOT_IDENTIFIED = range(3)
+#: What to compute from a model, its coefficients in their places, its rows, and any further arrays.
+Quantity = Callable[..., Array]
 
 
-class Solution(NamedTuple):
-    """The result of `fit`. Unless `status` is 0, `params`, `cov` and `loglik` are NaN."""
-
-    params: Array
-    cov: Array
-    loglik: Array
-    status: Array  # 0: ok; 1: not converged; 2: the maximum may not be finite or unique
-    steps: Array
-
-
-@on_any_mesh(per_row=True)
-def loglik_rows(
-    params: ArrayLike,
+@on_any_mesh()
+def fit(
     X: ArrayLike,
     y: ArrayLike,
     family: str | Family,
     n_levels: int | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> Array:
-    """Each row's log-likelihood, times its weight. The arguments are those of `loglik`."""
-    return _at(_loglik_rows, family, n_levels, params, X, y, weights, offset)
+    *,
+    start: ArrayLike | None = None,
+    **options: Unpack[ArrayKeywords],
+) -> Solution:
+    """Maximise `loglik`, in the dtype of `X`. It works under `jit`, `vmap` and `grad`.
+
+    The result is differentiable in `X`, `weights`, `offset`, a numeric `y`, an elastic net's `alpha`, and any traced
+    value that a `Custom` family or a `Link` closes over. The score stays zero as any such input t moves, so
+    `d params / dt = -inverse(hessian) @ d score / dt`. A fit that failed has a derivative of zero.
+
+    Args:
+        X: The predictors, as (rows, columns), without a constant column. The options call them `x0`, `x1`, ...
+        y: Level codes from 0, or a numeric response.
+        family: A family such as `Cumulative("probit")`, or its name.
+        n_levels: The number of levels. It defaults to the largest code plus one, unless `y` is traced.
+        weights: A frequency weight for each row.
+        offset: Added to each row's x'b.
+        start: Starting coefficients, ordered as `Fit.coef`.
+        **options: `nonparallel`, `thresholds`, `scale`, `formulas`, `intercept` and `penalty`, as in `fit_arrays`.
+
+    Returns:
+        A `Solution` whose `params` are ordered as `Fit.coef`, and whose `loglik` leaves out any penalty. Unless its
+            `status` is 0, its `params`, `cov` and `loglik` are NaN. Under `ElasticNet`, `cov` is always NaN.
+
+    Examples:
+        >>> import math
+        >>> import jaxglm as jg
+        >>> X, y = [[0.0], [0.0], [1.0], [1.0]], [0, 1, 0, 1]
+        >>> found = jg.core.fit(X, y, "bernoulli", n_levels=2, weights=[30, 10, 20, 20])
+        >>> print(found.status, f"odds ratio {math.exp(found.params[1]):.2f}")
+        0 odds ratio 3.00
+    """
+    chosen = ModelOptions.read(family, options, offset is not None)
+    if n_levels is None and chosen.family.fixed_levels is None and not chosen.family.numeric:
+        try:
+            n_levels = int(y.max() if isinstance(y, jax.Array) else np.max(y)) + 1
+        except jax.errors.ConcretizationTypeError:
+            raise DataError("Pass n_levels: under jit or vmap it cannot be read from y.") from None
+    X, start = jnp.asarray(X), _array(start)
+    model = ArrayModel.of(chosen, 2 if n_levels is None else n_levels, X, {"start": start})
+    return _fit(model, start, X, *map(_array, (y, weights, offset)))
 
 
 @on_any_mesh()
@@ -55,14 +87,66 @@ def loglik(
     n_levels: int | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> Array:
-    """The summed log-likelihood.
+    **options: Unpack[ArrayKeywords],
+) -> jax.Array:
+    """The log-likelihood: the sum over the rows of `weight * log P(y given x)`.
 
-    `params` is ordered as `Fit.coef`. `X` is (rows, columns) without a constant column, and `y` holds
-    level codes from 0; a code out of range gives NaN. `n_levels` defaults to what `params` implies.
-    For a numeric family `y` is the response. `Gaussian` gives minus half the sum of squares.
+    `Gaussian` gives minus half the sum of squares. With a `penalty` this is the function that `fit` maximises:
+    `Firth` adds half the log determinant of the expected information, and `ElasticNet` takes away its penalty times
+    the total weight.
+
+    Args:
+        params: The coefficients, ordered as `Fit.coef`.
+        X: The predictors, as (rows, columns), without a constant column. The options call them `x0`, `x1`, ...
+        y: Level codes from 0, or a numeric response.
+        family: A family such as `Cumulative("probit")`, or its name.
+        n_levels: The number of levels. Pass it, so that `params` of the wrong length are refused. A model without
+            options can do without, and then has as many levels as `params` implies.
+        weights: A frequency weight for each row.
+        offset: Added to each row's x'b.
+        **options: `nonparallel`, `thresholds`, `scale`, `formulas`, `intercept` and `penalty`, as in `fit_arrays`.
+
+    Returns:
+        One number. It is NaN if a code is out of range or a weight is negative.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> params, X, y = [-1.0, 1.0, 0.5], [[0.0], [2.0]], [0, 2]  # two thresholds and a slope
+        >>> print(f"{jg.core.loglik(params, X, y, 'cumulative', n_levels=3):.4f}")
+        -2.0064
     """
-    return loglik_rows(params, X, y, family, n_levels, weights, offset).sum()
+    return _at(_loglik, family, n_levels, options, params, X, y, weights, offset)
+
+
+@on_any_mesh(per_row=True)
+def loglik_rows(
+    params: ArrayLike,
+    X: ArrayLike,
+    y: ArrayLike,
+    family: str | Family,
+    n_levels: int | None = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    **options: Unpack[ArrayKeywords],
+) -> jax.Array:
+    """Each row's share of `loglik`: `weight * log P(y given x)`.
+
+    Args:
+        params: The coefficients. This and the other arguments are those of `loglik`.
+        **options: Those of `loglik`, but for `penalty`, which belongs to no row.
+
+    Returns:
+        A value for each row.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> rows = jg.core.loglik_rows([-1.0, 1.0, 0.5], [[0.0], [2.0]], [0, 2], "cumulative", n_levels=3)
+        >>> [round(value, 4) for value in rows.tolist()]
+        [-1.3133, -0.6931]
+    """
+    if options.get("penalty") is not None:
+        raise DataError("loglik_rows takes no penalty, which belongs to no row. Leave it out, or use loglik.")
+    return _at(_loglik_rows, family, n_levels, options, params, X, y, weights, offset)
 
 
 @on_any_mesh()
@@ -74,9 +158,23 @@ def score(
     n_levels: int | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> Array:
-    """The gradient of `loglik` in `params`."""
-    return _at(exact.score, family, n_levels, params, X, y, weights, offset)
+    **options: Unpack[ArrayKeywords],
+) -> jax.Array:
+    """The gradient `d loglik / d params`. The lasso adds nothing to it for a coefficient that is exactly zero.
+
+    Args:
+        params: The coefficients. This and the other arguments are those of `loglik`.
+        **options: Those of `loglik`.
+
+    Returns:
+        A value for each coefficient.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> jg.core.score([0.0, 0.0], [[1.0], [3.0]], [0, 1], "bernoulli", n_levels=2).tolist()
+        [0.0, 1.0]
+    """
+    return _at(_score, family, n_levels, options, params, X, y, weights, offset)
 
 
 @on_any_mesh()
@@ -88,9 +186,25 @@ def hessian(
     n_levels: int | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> Array:
-    """The Hessian of `loglik` in `params`: minus the observed information."""
-    return _at(_hessian, family, n_levels, params, X, y, weights, offset)
+    **options: Unpack[ArrayKeywords],
+) -> jax.Array:
+    """The second derivatives `d score / d params`. Without a penalty, that is minus the observed information.
+
+    It is exact, and much cheaper than `jax.hessian` of `loglik`.
+
+    Args:
+        params: The coefficients. This and the other arguments are those of `loglik`.
+        **options: Those of `loglik`.
+
+    Returns:
+        A symmetric matrix with a row and a column for each coefficient.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> jg.core.hessian([0.0, 0.0], [[1.0], [3.0]], [0, 1], "bernoulli", n_levels=2).tolist()
+        [[-0.5, -1.0], [-1.0, -2.5]]
+    """
+    return _at(_hessian, family, n_levels, options, params, X, y, weights, offset)
 
 
 @on_any_mesh(per_row=True)
@@ -102,144 +216,207 @@ def probs(
     n_levels: int | None = None,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> Array:
-    """The probabilities, as (rows, levels), or a numeric response's mean. `y` and `weights` may be None."""
-    return _at(_probs, family, n_levels, params, X, None, None, offset)
+    **options: Unpack[ArrayKeywords],
+) -> jax.Array:
+    """The probability `P(Y = j given x)` of every level j in every row.
+
+    Args:
+        params: The coefficients. This and the other arguments are those of `loglik`.
+        y: Not used, so it may be None. Nor are `weights`.
+        **options: Those of `loglik`. A `penalty` changes nothing here.
+
+    Returns:
+        An array of (rows, levels), which is NaN in a row whose cumulative curves cross. For a numeric response it
+            holds the mean, as (rows, 1).
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> chances = jg.core.probs([-1.0, 1.0, 0.5], [[0.0]], None, "cumulative", n_levels=3)
+        >>> [round(chance, 3) for chance in chances[0].tolist()]
+        [0.269, 0.462, 0.269]
+    """
+    return _at(_probs, family, n_levels, options, params, X, None, None, offset)
 
 
-@on_any_mesh()
-def fit(
+@on_any_mesh(per_row=True)
+def sample(
+    key: ArrayLike,
+    params: ArrayLike,
     X: ArrayLike,
-    y: ArrayLike,
     family: str | Family,
     n_levels: int | None = None,
-    weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> Solution:
-    """Maximise the likelihood, in the dtype of `X`. Works under `jit`, `vmap` and `grad`.
+    *,
+    dispersion: ArrayLike | None = None,
+    **options: Unpack[ArrayKeywords],
+) -> jax.Array:
+    """Draw a response for each row from `P(y given x)`.
 
-    `n_levels` defaults to the largest code plus one, so it is required where `y` is traced.
-    Derivatives in `X`, `weights` and `offset` come from the score equation.
+    Args:
+        key: A JAX random key.
+        params: The coefficients. This and the other arguments are those of `loglik`.
+        dispersion: The variance of a `Gaussian` response, which `params` does not hold. By default it is 1.
+        **options: Those of `loglik`. A `penalty` changes nothing here.
+
+    Returns:
+        Level codes from 0, or a numeric response. A row that has no distribution, as where cumulative curves cross,
+            gets the code -1 or NaN, so that a fit to it fails.
+
+    Examples:
+        >>> import jax
+        >>> import jaxglm as jg
+        >>> X = [[-50.0], [0.0], [50.0]]
+        >>> jg.core.sample(jax.random.key(0), [-20.0, 20.0, 1.0], X, "cumulative", n_levels=3).tolist()
+        [0, 1, 2]
     """
-    family = as_family(family)
-    if n_levels is None and family.fixed_levels is None and not family.numeric:
-        try:
-            n_levels = int(y.max() if isinstance(y, Array) else np.max(y)) + 1
-        except jax.errors.ConcretizationTypeError:
-            raise DataError("Pass n_levels: under jit or vmap it cannot be read from y.") from None
-    return _fit(_layout(family, n_levels or 2), *_arrays(X, y, weights, offset))
+    return _at(_sample, family, n_levels, options, params, X, None, None, offset, key, dispersion)
 
 
-def _loglik_rows(layout: Layout, params: Array, rows: Rows) -> Array:
-    values = layout.loglik(layout.row_predictors(params, rows), rows.y)
-    values = values + layout.family.saturated(rows.y) if layout.family.numeric else values
-    return jnp.where((rows.weights == 0) & ~jnp.isfinite(values), 0, rows.weights * values)
+@on_any_mesh(per_row=True)
+def log_prob(eta: ArrayLike, y: ArrayLike, family: str | Family, thresholds: ArrayLike | None = None) -> jax.Array:
+    """Each row's `log P(y given eta)`, where `eta` takes the place of x'b. It suits the head of a neural network.
+
+    No probability is clipped, so a rare level keeps its gradient however badly it is predicted.
+
+    Args:
+        eta: For an ordinal family, (rows,) or (rows, splits), and the link's argument at split j is
+            `thresholds[j] - eta`. For `Categorical`, the log odds against level 0, as (rows, levels - 1). For a
+            `Custom` family with several predictors, (rows, predictors). Otherwise (rows,).
+        y: Level codes from 0, or a numeric response.
+        family: A family such as `Cumulative("probit")`, or its name.
+        thresholds: One for each split of an ordinal family; `constrain` keeps them in order. They default to zero
+            where `eta` has a column for each split.
+
+    Returns:
+        A value for each row. It is NaN for a code out of range. `Gaussian` gives minus half the squared residual.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> rows = jg.core.log_prob([0.0, 200.0], [1, 0], "cumulative", thresholds=[-1.0, 1.0])
+        >>> [round(value, 3) for value in rows.tolist()]
+        [-0.772, -201.0]
+    """
+    options, eta, thresholds = ModelOptions.read(family, {}), jnp.asarray(eta), _array(thresholds)
+    family = options.family
+    if thresholds is not None and not family.ordinal:
+        raise DataError(f"thresholds is for the ordinal families, not for {family.title}. Add any intercept to eta.")
+    if thresholds is None and family.ordinal and eta.ndim == 1:
+        raise DataError("Pass thresholds, or give eta a column for each split.")
+    if thresholds is not None and thresholds.ndim != 1:
+        raise DataError(f"thresholds has shape {thresholds.shape}, but should hold one number for each split.")
+    width = eta.shape[1] if eta.ndim == 2 else 1
+    n_splits = width if thresholds is None else len(thresholds)
+    form = structure_of(options, family.fixed_levels or n_splits + 1, 0)[0].form
+    if eta.ndim not in (1, 2) or width not in (form.n_intercepts, 1 if family.ordinal else None):
+        raise DataError(f"eta has shape {eta.shape}, but should have shape (rows, {form.n_intercepts}).")
+    return _log_prob(form, eta.reshape(len(eta), width), jnp.asarray(y), thresholds)
 
 
-def _hessian(layout: Layout, params: Array, rows: Rows) -> Array:
-    return -exact.derivatives(layout, params, rows).information
+def _array(values: ArrayLike | None) -> jax.Array | None:
+    return None if values is None else jnp.asarray(values)
 
 
-def _probs(layout: Layout, params: Array, rows: Rows) -> Array:
-    return layout.fitted(layout.link(*layout.eta(params, rows))).T
+@jax.jit
+@full_precision
+def _fit(model: ArrayModel, start: Array | None, X: Array, *per_row: Array | None) -> Solution:
+    X = X.astype(jnp.result_type(X, float))
+    model = model.in_dtype(X.dtype)
+    start = None if start is None else model.placed(start.astype(X.dtype))
+    found = traced_fit(model.spec, model.rows(X, *per_row), start)
+    return found._replace(params=model.report(found.params), cov=model.report(found.cov))
+
+
+def _at(
+    quantity: Quantity,
+    family: str | Family,
+    n_levels: int | None,
+    keywords: ArrayKeywords,
+    params: ArrayLike,
+    X: ArrayLike,
+    y: ArrayLike | None,
+    weights: ArrayLike | None,
+    offset: ArrayLike | None,
+    *more: ArrayLike | None,
+) -> jax.Array:
+    options, params, X = ModelOptions.read(family, keywords, offset is not None), jnp.asarray(params), jnp.asarray(X)
+    n_levels = _implied_levels(options, params, X) if n_levels is None else n_levels
+    model = ArrayModel.of(options, n_levels, X, {"params": params})
+    return _compiled_at(quantity, model, params, X, (_array(y), _array(weights), _array(offset)), *map(_array, more))
+
+
+def _implied_levels(options: ModelOptions, params: Array, X: Array) -> int:
+    family, n_columns = options.family, X.shape[-1] if X.ndim else 0
+    if family.numeric or family.fixed_levels:
+        return family.fixed_levels or 0
+    if options.ordinal_options or not options.intercept:
+        raise DataError("Pass n_levels: with these options it cannot be read from params.")
+    return 1 + (params.size // (n_columns + 1) if family.slopes_per_level else params.size - n_columns)
 
 
 @partial(jax.jit, static_argnums=0)
-def _fit(layout: Layout, *arrays: Any) -> Solution:
-    rows = _rows(layout, *arrays)
-    X, centre, scale = solver.standardised(rows.X[None], rows.weights[None])
-    found = _solve(layout, rows._replace(X=X[0]))
-
-    params, cov = solver.unstandardised(layout, found.params, found.cov, centre, scale)
-    dispersion = dispersion_of(layout.family, found.loglik, rows.weights.sum() - len(params))
-    saturated = rows.weights @ layout.family.saturated(rows.y) if layout.family.numeric else 0
-    loglik = layout.family.full_loglik(found.loglik + saturated, rows.weights.sum())
-    return found._replace(params=params, cov=cov * dispersion, loglik=loglik)
+@full_precision
+def _compiled_at(
+    quantity: Quantity, model: ArrayModel, params: Array, X: Array, per_row: tuple[Array | None, ...], *more: Array
+) -> Array:
+    dtype = jnp.result_type(params, X, float)
+    model = model.in_dtype(dtype)
+    return quantity(model, model.placed(params.astype(dtype)), model.rows(X.astype(dtype), *per_row), *more)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solve(layout: Layout, rows: Rows) -> Solution:
-    total, dtype = rows.weights.sum(), rows.X.dtype
-    tol, free = newton.default_tolerance(total, dtype), jnp.ones(layout.n_params(len(rows.X)), bool)
-    member = solver.Member(layout=layout, free=free, tiles=jax.tree.map(lambda part: part[None], rows))
-    maximum = member.maximise(member.start(), tol, newton.MAX_ITER)
-    # A far outlier that is fitted exactly adds no information, so it need not widen the screen.
-    informative = rows.weights * layout.loglik(layout.row_predictors(maximum.params, rows), rows.y) != 0
-    radius = jnp.sqrt(1 + jnp.where(informative, (rows.X**2).sum(axis=0), 0).max())
-    ok = is_certain(maximum, radius, total, dtype) & member.is_curved(maximum)
-    lacks_level = (member.counts == 0).any()
-    status = jnp.where(ok, OK, jnp.where((maximum.decrement <= tol) | lacks_level, NOT_IDENTIFIED, NOT_CONVERGED))
-    params, cov, value = (jnp.where(ok, part, jnp.nan) for part in (maximum.params, maximum.cov, maximum.loglik))
-    return Solution(params, cov, value, status.astype(jnp.int32), maximum.steps)
+def _weighted(form: ModelForm, relative: Array, rows: Rows) -> Array:
+    """Each row's whole log-likelihood times its weight, from `relative_loglik`."""
+    values = relative + form.family.saturated_loglik(rows.y) if form.family.numeric else relative
+    return jnp.where((rows.weights == 0) & ~jnp.isfinite(values), 0, rows.weights * values)
 
 
-@_solve.defjvp
-def _solve_jvp(layout: Layout, primals: tuple[Rows], tangents: tuple[Rows]) -> tuple[Solution, Solution]:
-    """The score stays zero as the rows move, so the parameters move by `cov` times its change."""
-    found = _solve(layout, *primals)
-    _, score_change = jax.jvp(partial(exact.score, layout, found.params), primals, tangents)
-    params_change = contract("pq,q->p", found.cov, score_change)
-    _, change = jax.jvp(partial(exact.derivatives, layout), (found.params, *primals), (params_change, *tangents))
-    cov_change = -contract("pq,qr->pr", contract("pq,qr->pr", found.cov, change.information), found.cov)
-    unchanged = jax.custom_derivatives.zero_from_primal(found.status)
-    return found, Solution(params_change, cov_change, change.loglik, unchanged, unchanged)
+def _loglik_rows(model: ArrayModel, params: Array, rows: Rows) -> Array:
+    form = model.spec.form
+    return _weighted(form, form.relative_loglik(form.row_predictors(model.spec.expand(params), rows), rows.y), rows)
 
 
-def _layout(family: Family, n_levels: int) -> Layout:
-    if family.numeric:
-        return Layout(family, 0)
-    if n_levels < 2 or n_levels != (family.fixed_levels or n_levels):
-        raise DataError(f"The {family.title} family cannot have {n_levels} levels. Check n_levels and params.")
-    return Layout(family, int(n_levels))
+def _loglik(model: ArrayModel, params: Array, rows: Rows) -> Array:
+    total, spec = _loglik_rows(model, params, rows).sum(), model.spec
+    if not spec.is_penalised:
+        return total
+    objective = objective_on(spec, rows)
+    smooth = objective.penalised(params, objective.derivatives(params)._replace(loglik=total)).loglik
+    if spec.shrinkage is None:
+        return smooth
+    # Unlike that of `abs`, this derivative is zero at zero, as in `score`.
+    return smooth - objective.total_weight * (spec.shrinkage.lasso * jnp.sign(params) * params).sum()
 
 
-def _arrays(*values: ArrayLike | None) -> list[Any]:
-    return [None if part is None else jnp.asarray(part) for part in values]
+def _score(model: ArrayModel, params: Array, rows: Rows) -> Array:
+    return model.report(penalised_score(objective_on(model.spec, rows), params))
 
 
-def _at(function: Callable[..., Array], family: str | Family, n_levels: int | None, *values: ArrayLike | None) -> Array:
-    """`function(layout, params, rows)` as one program, even where the caller uses no `jit`."""
-    family, (params, X, *per_row) = as_family(family), _arrays(*values)
-    n_columns = X.shape[-1]
-    implied = 1 + (params.size // (n_columns + 1) if family.slopes_per_level else params.size - n_columns)
-    return _compiled_at(function, _layout(family, n_levels or family.fixed_levels or implied), params, X, *per_row)
+def _hessian(model: ArrayModel, params: Array, rows: Rows) -> Array:
+    return model.report(penalised_hessian(objective_on(model.spec, rows), params))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _compiled_at(function: Callable[..., Array], layout: Layout, params: Array, X: Array, *per_row: Any) -> Array:
-    rows, n_columns = _rows(layout, X.astype(jnp.result_type(params, X)), *per_row), X.shape[-1]
-    if params.shape != (layout.n_params(n_columns),):
-        raise DataError(
-            f"params has shape {params.shape}, but {layout.n_intercepts} intercepts and {n_columns} columns "
-            f"need {layout.n_params(n_columns)} values. X must not hold a constant column."
-        )
-    return function(layout, params.astype(rows.X.dtype), rows)
+def _probs(model: ArrayModel, params: Array, rows: Rows) -> Array:
+    form = model.spec.form
+    return form.fitted(form.linear_predictor(model.spec.expand(params), rows)).T
 
 
-def _rows(layout: Layout, X: Array, y: Array | None, weights: Array | None, offset: Array | None) -> Rows:
-    if X.ndim != 2:
-        raise DataError(f"X must have shape (rows, columns), not {X.shape}.")
-    if offset is not None and layout.family.slopes_per_level:
-        raise DataError(f"The {layout.family.title} family takes no offset.")
-    X = X.astype(jnp.result_type(X, float))
+def _sample(model: ArrayModel, params: Array, rows: Rows, key: jax.Array, dispersion: Array | None) -> Array:
+    form, family = model.spec.form, model.spec.form.family
+    if dispersion is not None and not family.has_dispersion:
+        raise DataError(f"The {family.title} family has no dispersion.")
+    z = form.linear_predictor(model.spec.expand(params), rows)
+    if isinstance(family, NumericFamily):
+        # Some of JAX's samplers take only this kind of key, and a user's own was traced with it.
+        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), np.uint32), impl="threefry2x32")
+        drawn = family.draw(key, z, 1.0 if dispersion is None else dispersion)
+        return jnp.where(jnp.isnan(z).any(axis=0), jnp.nan, drawn.astype(z.dtype))
+    at_most = form.probs(z).cumsum(axis=0)
+    codes = (at_most[:-1] <= jax.random.uniform(key, (1, z.shape[1]), z.dtype)).sum(axis=0, dtype=np.int32)
+    return jnp.where(jnp.isnan(at_most[-1]), -1, codes)
 
-    def per_row(name: str, values: Array | None, default: int) -> Array:
-        values = jnp.full(len(X), default) if values is None else values
-        if values.shape != (len(X),):
-            raise DataError(f"{name} has shape {values.shape}, but X has {len(X)} rows.")
-        return values.astype(X.dtype)
 
-    y, weights, offset = per_row("y", y, 0), per_row("weights", weights, 1), per_row("offset", offset, 0)
-    # Traced values cannot raise, so a bad code or weight poisons the result instead.
-    if layout.family.numeric:
-        valid = jnp.isfinite(y) & ((y >= 0) | (not layout.family.counts_events)) & (weights >= 0)
-    else:
-        valid = (y >= 0) & (y < layout.n_levels) & (y == jnp.round(y)) & (weights >= 0)
-    # A row of weight zero may hold anything. Finite ones are kept, for the derivative in their weights.
-    blank = (weights == 0) & ~(valid & jnp.isfinite(offset) & jnp.isfinite(X).all(axis=1))
-    return Rows(
-        X=jnp.where(blank[None], 0, X.T),
-        y=jnp.where(valid, y, 0).astype(layout.y_dtype(X.dtype)),
-        weights=jnp.where(valid | blank, weights, jnp.nan),
-        offset=jnp.where(blank, 0, offset),
-    )
+@jax.jit
+def _log_prob(form: ModelForm, eta: Array, y: Array, thresholds: Array | None) -> Array:
+    dtype = jnp.result_type(eta, float if thresholds is None else thresholds, float)
+    rows = checked_rows(form, eta.astype(dtype), y, None, None)
+    z = form.family.slope_sign * rows.X + (0 if thresholds is None else thresholds.astype(dtype)[:, None])
+    return _weighted(form, form.relative_loglik_at(z, rows.y), rows)

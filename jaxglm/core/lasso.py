@@ -1,9 +1,10 @@
 """The Newton step under a penalty on absolute values, for NumPy and traced JAX alike."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxglm.core.backend import choose, namespace, solve_among, while_loop
+from jaxglm.core.backend import Array, choose, namespace, while_loop
 from jaxglm.core.derivatives import Derivatives
+from jaxglm.core.information import solve_among
 
 _SPARE_ROUNDS = 100
 # Makes the quadratic model strictly concave where columns repeat. It changes the steps, but not where they end.
@@ -12,13 +13,13 @@ _N_FRACTIONS = 24
 
 
 class _Round(NamedTuple):
-    point: Any
-    signs: Any  # of the parameters that may move
-    solved: Any
-    rounds: Any
+    point: Array
+    signs: Array  # of the parameters that may move
+    solved: Array
+    rounds: Array
 
 
-def lasso_step(at: Derivatives, params: Any, lasso: Any) -> tuple[Any, Any, Any, Any]:
+def lasso_step(at: Derivatives, params: Array, lasso: Array) -> tuple[Array, Array, Array, Array]:
     """The step to the maximum of the penalised quadratic model, its gain, its length, and whether it was reached.
 
     An active-set method. Each round solves for the parameters that have a sign, and goes as far as pays, stopping
@@ -29,10 +30,10 @@ def lasso_step(at: Derivatives, params: Any, lasso: Any) -> tuple[Any, Any, Any,
     fractions = xp.asarray([0.5**power for power in range(_N_FRACTIONS)], dtype)
     rounding = 1e3 * float(xp.finfo(dtype).eps) * (xp.abs(at.score) + lasso)
 
-    def slope_at(point: Any) -> Any:
+    def slope_at(point: Array) -> Array:
         return at.score - information @ (point - params)
 
-    def with_entrants(point: Any) -> Any:
+    def with_entrants(point: Array) -> Array:
         slope = slope_at(point)
         excess = xp.where((point == 0) & (lasso > 0), xp.abs(slope) - lasso - rounding, 0)
         return xp.sign(xp.where(excess > excess.max() / 4, slope, point))
@@ -56,7 +57,7 @@ def lasso_step(at: Derivatives, params: Any, lasso: Any) -> tuple[Any, Any, Any,
         barred = stopped._replace(point=point, signs=xp.where(backwards, 0, signs))
         return choose(backwards.any(), barred, choose(turns.any(), stopped, arrived))
 
-    def unfinished(state: _Round) -> Any:
+    def unfinished(state: _Round) -> Array:
         return ~state.solved & (state.rounds < _SPARE_ROUNDS + len(params)) & xp.isfinite(state.point).all()
 
     first = _Round(params, with_entrants(params), xp.asarray(False), xp.asarray(0, xp.int32))
@@ -66,13 +67,13 @@ def lasso_step(at: Derivatives, params: Any, lasso: Any) -> tuple[Any, Any, Any,
     return step, gain, xp.sqrt(xp.abs(step @ information @ step)), solved
 
 
-def _made_positive(information: Any) -> Any:
+def _made_positive(information: Array) -> Array:
     """With as little damping as makes it positive definite. Cauchit and scale likelihoods can need a lot."""
     xp = namespace(information)
     curvature, everything = xp.abs(xp.diagonal(information)), xp.ones(len(information), bool)
     ridge = xp.diag(xp.where(curvature > 0, curvature, 1))
 
-    def failed(size: Any) -> Any:
+    def failed(size: Array) -> Array:
         return ~xp.isfinite(solve_among(information + size * ridge, curvature, everything)).all() & (size < 1e12)
 
     least = xp.asarray(max(_DAMPING, 100 * float(xp.finfo(information.dtype).eps)), information.dtype)

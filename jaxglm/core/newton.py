@@ -7,71 +7,71 @@ outside `free` keep their starting values: padding, aliased columns and an absen
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from jaxglm.core.backend import choose, inverse_positive, namespace, plus_diagonal, solve_positive, while_loop
+from jaxglm.core.backend import Array, Scalar, choose, namespace, while_loop
 from jaxglm.core.derivatives import Derivatives
+from jaxglm.core.information import among, inverse_among, plus_diagonal, solve_positive
 from jaxglm.core.lasso import lasso_step
+from jaxglm.core.solution import Solution, Status
 
 MAX_ITER = 100
 
 
-class Maximum(NamedTuple):
-    params: Any
-    loglik: Any
-    cov: Any  # the inverse information; zero outside `free`
-    decrement: Any  # the length of the last step, in standard errors
-    steps: Any  # evaluations of the derivatives
-    converged: Any
+class Scales(NamedTuple):
+    """The sizes that the safeguards and the tolerance follow, so that no unit of the data matters."""
+
+    unit: Scalar  # of a moderate change in a parameter
+    information: Scalar  # roughly that of all the rows about one parameter
+    eps: float  # of the rows, whose precision may be less than that of the parameters
 
 
 class _State(NamedTuple):
-    params: Any  # the best point so far
+    params: Array  # the best point so far
     at: Derivatives  # the derivatives there
-    step: Any  # the next trial is params + step
-    gain: Any  # what that promises, to first order
-    correction: Any  # what secants have added to an inexact information
-    decrement: Any
-    remainder: Any  # what is held against the tolerance
-    concave: Any
-    steps: Any
+    step: Array  # the next trial is params + step
+    gain: Array  # what that promises, to first order
+    correction: Any  # what secants have added to an inexact information; None for an exact one
+    decrement: Array
+    remainder: Array  # what is held against the tolerance
+    concave: Array
+    steps: Array
 
 
-def default_tolerance(total_weight: Any, dtype: Any, inexact: bool = False) -> Any:
+def default_tolerance(information: Scalar, eps: float, inexact: bool = False) -> Scalar:
     """The decrement at which to stop. The step that it measures is still taken, which squares the error if exact."""
-    xp = namespace(total_weight)
-    rounding = 100 * float(xp.finfo(dtype).eps) * xp.sqrt(total_weight)
-    return xp.maximum(xp.minimum(1e-8 * xp.sqrt(total_weight), 2e-7 if inexact else 1e-5), rounding)
+    xp = namespace(information)
+    return xp.maximum(xp.minimum(1e-8 * information**0.5, 2e-7 if inexact else 1e-5), 100 * eps * information**0.5)
 
 
 def maximise(
-    evaluate: Callable[[Any], Derivatives],
-    start: Any,
-    free: Any,
-    tol: Any,
-    max_iter: Any,
+    evaluate: Callable[[Array], Derivatives],
+    start: Array,
+    free: Array,
+    tol: Scalar,
+    max_iter: Array | int,
+    scales: Scales,
     *,
-    lasso: Any = None,
+    lasso: Array | None = None,
     inexact: bool = False,
-    unit: Any = 1,
-) -> Maximum:
+) -> Solution:
     """Take Newton steps from `start` until one is at most `tol` standard errors long.
+
+    The step solves `information @ step = score`, and its length in standard errors, the decrement, is the root of
+    `score @ step`. A step that does not raise the likelihood is halved.
 
     Args:
         lasso: The weights of a penalty on the absolute parameters, which `evaluate` leaves out.
         inexact: The information is only close to minus the Hessian, so secants correct it.
-        unit: The size of a moderate change in a parameter.
     """
-    xp = namespace(start)
+    xp, unit = namespace(start), scales.unit
     zero, infinity = xp.zeros_like(start), xp.asarray(xp.inf, start.dtype)
 
-    def unfinished(state: _State) -> Any:
+    def unfinished(state: _State) -> Array:
         stuck = (state.steps > 0) & ~(xp.abs(state.params + state.step - state.params) > 0).any()
         unsolved = lasso is not None and ~state.concave
         return ((state.remainder > tol * unit) | unsolved) & (state.steps < max_iter) & ~stuck
 
     def iterate(state: _State) -> _State:
-        return _advance(state, pinned(evaluate(state.params + state.step), free), lasso, unit)
+        return _advance(state, _restricted(evaluate(state.params + state.step), free), lasso, scales)
 
     nothing = Derivatives(-infinity, zero, xp.diag(zero))
     correction = xp.diag(zero) if inexact else None
@@ -81,86 +81,80 @@ def maximise(
     state = while_loop(xp, unfinished, iterate, state)
     converged = (state.remainder <= tol * unit) & state.concave
     params = xp.where(converged, state.params + state.step, state.params)
-    return Maximum(
+    return Solution(
         params=params,
-        loglik=state.at.loglik + xp.where(converged, state.decrement**2 / 2, 0),
         cov=inverse_among(state.at.information, free if lasso is None else free & ((lasso == 0) | (params != 0))),
-        decrement=state.decrement / unit,
+        loglik=state.at.loglik + xp.where(converged, state.decrement**2 / 2, 0),
+        status=status_of(converged),
         steps=state.steps,
-        converged=converged,
+        decrement=state.decrement / unit,
     )
 
 
-def full_step(at: Derivatives, params: Any, free: Any, tol: Any) -> Maximum:
+def full_step(at: Derivatives, params: Array, free: Array, tol: Scalar) -> Solution:
     """One step without safeguards, for a point that should be at the maximum already."""
-    xp, at = namespace(params), pinned(at, free)
+    xp, at = namespace(params), _restricted(at, free)
     cov = inverse_among(at.information, free)
     step = cov @ at.score
     decrement = xp.sqrt((at.score * step).sum())
-    return Maximum(
-        params + step, at.loglik + decrement**2 / 2, cov, decrement, 1, (decrement <= tol) & xp.isfinite(at.loglik)
-    )
+    status = status_of((decrement <= tol) & xp.isfinite(at.loglik))
+    return Solution(params + step, cov, at.loglik + decrement**2 / 2, status, xp.asarray(1, xp.int32), decrement)
 
 
-def pinned(at: Derivatives, free: Any) -> Derivatives:
+def status_of(converged: Array | bool) -> Array:
+    xp = namespace(converged)
+    return xp.where(converged, Status.OK, Status.NOT_CONVERGED).astype(xp.int32)
+
+
+def is_progress(before: Scalar, after: Scalar, gain: Scalar, eps: float, flatter: Array | bool) -> Any:
+    """Whether to keep a step that promised to raise the value by `gain`.
+
+    Close to the maximum the rise is rounding noise, so it is also enough that the slope has become `flatter`.
+    """
+    return (after >= before + 1e-3 * gain - 64 * eps * abs(after)) | flatter
+
+
+def _restricted(at: Derivatives, free: Array) -> Derivatives:
     """Derivatives under which only the `free` parameters move."""
     return Derivatives(at.loglik, namespace(at.score).where(free, at.score, 0), among(at.information, free))
 
 
-def among(information: Any, free: Any) -> Any:
-    xp = namespace(information)
-    if _is_all(free):
-        return information
-    return xp.where(free[:, None] & free[None], information, xp.eye(len(free), dtype=information.dtype))
-
-
-def inverse_among(information: Any, free: Any) -> Any:
-    """Zero outside `free`, and NaN unless positive definite within."""
-    inverse = inverse_positive(among(information, free))
-    return inverse if _is_all(free) else namespace(inverse).where(free[:, None] & free[None], inverse, 0)
-
-
-def _is_all(free: Any) -> bool:
-    """Known only on the host, where it saves passes over a large matrix."""
-    return isinstance(free, np.ndarray) and bool(free.all())
-
-
-def _advance(state: _State, trial: Derivatives, lasso: Any, unit: Any) -> _State:
+def _advance(state: _State, trial: Derivatives, lasso: Array | None, scales: Scales) -> _State:
     """Move to the trial point and aim a new step, or stay and halve the old one."""
-    xp = namespace(state.params)
-    params, correction = state.params + state.step, state.correction
+    xp, unit = namespace(state.params), scales.unit
+    params, correction, eps = state.params + state.step, state.correction, scales.eps
     finite = xp.isfinite(trial.loglik) & xp.isfinite(trial.score).all() & xp.isfinite(trial.information).all()
     if correction is not None:
         correction = _secant_correction(state, trial, unit)
         trial = trial._replace(information=trial.information + correction)
-    if lasso is None:
-        step, concave = _ascent(trial, finite)
-        gain = (trial.score * step).sum()
-        decrement = xp.sqrt(xp.abs(gain))
-    else:
-        step, gain, decrement, concave = lasso_step(trial, params, lasso)
-        trial = trial._replace(loglik=trial.loglik - (lasso * xp.abs(params)).sum())
-
-    slack = 64 * float(xp.finfo(params.dtype).eps) * xp.abs(trial.loglik)
-    gained = trial.loglik >= state.at.loglik + 1e-3 * state.gain - slack
-    # Close to the maximum the gain is rounding noise, so the score decides.
-    improved = gained | ((state.decrement < 1e-2 * unit) & (decrement < state.decrement) & concave)
     # Where the likelihood is nearly flat, a full step would need dozens of halvings to come back.
     longest = 4 * (unit + xp.abs(params).max())
-    share = longest / xp.maximum(xp.abs(step).max(), longest)
+    if lasso is None:
+        step, decrement, concave = _ascent(trial, finite, longest)
+        gain = (trial.score * step).sum()
+    else:
+        step, gain, decrement, concave = lasso_step(trial, params, lasso)
+        share = longest / xp.maximum(xp.abs(step).max(), longest)
+        step, gain = share * step, share * gain
+        trial = trial._replace(loglik=trial.loglik - (lasso * xp.abs(params)).sum())
+
+    # What rounding the parameters alone does to the decrement.
+    noise = eps * xp.sqrt((xp.abs(xp.diagonal(trial.information)) * params**2).sum())
+    close = xp.maximum(1e-2 * unit * xp.minimum(1, scales.information**0.5), 10 * noise / eps**0.5)
+    flatter = (state.decrement < close) & (decrement < state.decrement) & concave
+    improved = is_progress(state.at.loglik, trial.loglik, state.gain, eps, flatter)
 
     # An inexact step leaves a share of its length, about that of the step before.
     rate = xp.where(state.decrement < unit, decrement / state.decrement, 1)
     remainder = decrement if correction is None else decrement * xp.clip(5 * rate, 1e-3, 1)
+    remainder = xp.where(decrement <= 8 * noise, 0, remainder)
 
-    moved = _State(
-        params, trial, share * step, share * gain, correction, decrement, remainder, concave, state.steps + 1
-    )
+    moved = _State(params, trial, step, gain, correction, decrement, remainder, concave, state.steps + 1)
     stayed = state._replace(step=state.step / 2, gain=state.gain / 2, steps=state.steps + 1)
     return choose(finite & improved & xp.isfinite(decrement), moved, stayed)
 
 
-def _secant_correction(state: _State, trial: Derivatives, unit: Any) -> Any:
+def _secant_correction(state: _State, trial: Derivatives, unit: Scalar) -> Array:
     """BFGS: what to add to the information so that it explains the last fall in the score. A long step says little."""
     xp, step, fall = namespace(state.step), state.step, state.at.score - trial.score
     expected = (trial.information + state.correction) @ step
@@ -170,35 +164,57 @@ def _secant_correction(state: _State, trial: Derivatives, unit: Any) -> Any:
     return xp.where(usable, state.correction + xp.outer(fall, fall / seen) - xp.outer(expected, expected / assumed), 0)
 
 
-def _ascent(at: Derivatives, finite: Any) -> tuple[Any, Any]:
-    """The Newton step, and whether it needed no ridge. Cauchit likelihoods are not concave everywhere."""
+class _Attempt(NamedTuple):
+    step: Array
+    decrement: Array
+    ridge: Array  # in proportion to each parameter's curvature
+    damping: Array  # the same for all parameters
+    usable: Array
+
+
+def _ascent(at: Derivatives, finite: Array, longest: Array) -> tuple[Array, Array, Array]:
+    """A step of at most `longest`, the decrement, and whether the likelihood is concave here.
+
+    Where it is not, a ridge is added until it is. A step that is too long is damped as Levenberg did. That holds back
+    just the flat directions, where to shorten the whole step would stall the others too.
+    """
     xp = namespace(at.score)
     curvature = xp.abs(xp.diagonal(at.information))
-    ridge = curvature + 1e-8 * (curvature.max() + xp.abs(at.score).max()) + 1e-30
+    curvature = curvature + 1e-8 * (curvature.max() + xp.abs(at.score).max()) + 1e-30
 
-    def failed(attempt: tuple[Any, Any]) -> Any:
-        return finite & ~xp.isfinite(attempt[0]).all() & (attempt[1] < 1e12)
-
-    def retry(attempt: tuple[Any, Any]) -> tuple[Any, Any]:
-        return solve_positive(plus_diagonal(at.information, attempt[1] * ridge), at.score), xp.maximum(
-            10 * attempt[1], 1e-4
+    def retry(last: _Attempt) -> _Attempt:
+        step = solve_positive(plus_diagonal(at.information, last.ridge * curvature + last.damping), at.score)
+        solved, damped = xp.isfinite(step).all(), last.damping > 0
+        too_long = solved & ~damped & (xp.abs(step).max() > longest)
+        return _Attempt(
+            step,
+            xp.where(damped, last.decrement, xp.sqrt(xp.abs((at.score * step).sum()))),
+            xp.where(solved, last.ridge, xp.maximum(10 * last.ridge, 1e-4)),
+            xp.where(too_long, xp.abs(at.score).max() / longest + xp.finfo(step.dtype).tiny, last.damping),
+            solved & ~too_long,
         )
 
-    step, next_size = while_loop(xp, failed, retry, (xp.full_like(at.score, xp.nan), xp.zeros((), at.score.dtype)))
-    return step, next_size <= 1e-4
+    zero = xp.zeros((), at.score.dtype)
+    first = _Attempt(xp.full_like(at.score, xp.nan), zero + xp.nan, zero, zero, xp.asarray(False))
+    found = while_loop(xp, lambda last: finite & ~last.usable & (last.ridge < 1e12), retry, first)
+    # No decrement is less than that of one parameter alone, but with a nearly singular information its sum can cancel.
+    alone = (xp.abs(at.score) / xp.sqrt(curvature)).max()
+    return found.step, xp.maximum(found.decrement, alone), found.ridge == 0
 
 
-class _Approach(NamedTuple):
-    params: Any
-    score: Any
-    step: Any
-    cov: Any
-    decrement: Any
-    steps: Any
-    going: Any
+class _Secants(NamedTuple):
+    params: Array
+    score: Array
+    step: Array
+    cov: Array
+    decrement: Array
+    steps: Array
+    going: Array
 
 
-def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_steps: Any, worst_rate: float) -> Any:
+def quasi_newton_start(
+    score: Callable[[Array], Array], start: Array, cov: Array, tol: Scalar, max_steps: int, worst_rate: float
+) -> Array:
     """Get near the maximum on scores alone, with the inverse information `cov` of a similar problem.
 
     Stops when the next decrement should be under `tol`, or when one is over `worst_rate` times the last.
@@ -206,7 +222,7 @@ def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_st
     """
     xp = namespace(start)
 
-    def iterate(state: _Approach) -> _Approach:
+    def iterate(state: _Secants) -> _Secants:
         params = state.params + state.step
         gradient = score(params)
         cov = _secant_update(state.cov, state.step, state.score - gradient)
@@ -214,20 +230,18 @@ def approach(score: Callable[[Any], Any], start: Any, cov: Any, tol: Any, max_st
         decrement = xp.sqrt((gradient * step).sum())
         rate = xp.where(state.steps == 0, 1, decrement / state.decrement)
         going = (decrement * rate > tol) & ((rate < worst_rate) | (state.steps == 0))
-        moved = _Approach(params, gradient, step, cov, decrement, state.steps + 1, going)
+        moved = _Secants(params, gradient, step, cov, decrement, state.steps + 1, going)
         return choose(
             decrement < max(worst_rate, 1) * state.decrement, moved, state._replace(step=zero, going=xp.asarray(False))
         )
 
     zero = xp.zeros_like(start)
-    state = _Approach(
-        start, zero, zero, cov, xp.asarray(xp.inf, start.dtype), xp.asarray(0, xp.int32), xp.asarray(True)
-    )
+    state = _Secants(start, zero, zero, cov, xp.asarray(xp.inf, start.dtype), xp.asarray(0, xp.int32), xp.asarray(True))
     state = while_loop(xp, lambda state: state.going & (state.steps < max_steps), iterate, state)
     return state.params + state.step
 
 
-def _secant_update(cov: Any, step: Any, fall: Any) -> Any:
+def _secant_update(cov: Array, step: Array, fall: Array) -> Array:
     """BFGS: make `cov` agree with the `fall` in the score over `step`."""
     xp = namespace(step)
     curvature = (step * fall).sum()

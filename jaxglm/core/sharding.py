@@ -12,12 +12,17 @@ Result = TypeVar("Result")
 
 
 def on_any_mesh(per_row: bool = False) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Such axes refuse every sum over sharded rows, so the compiler is left to place them. A total is replicated."""
+    """Explicit axes refuse every sum over sharded rows, so inside the function the compiler is left to place them.
+
+    A result `per_row` is sharded as the rows are, and any other is replicated.
+    """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        call: Callable[..., Result] = function
+
         @wraps(function)
         def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            given: dict[Any, Any] = dict(enumerate(arguments)) | keywords
+            given: dict[int | str, Any] = dict(enumerate(arguments)) | keywords
             names = [
                 name
                 for name, value in given.items()
@@ -26,15 +31,14 @@ def on_any_mesh(per_row: bool = False) -> Callable[[Callable[Arguments, Result]]
             if not names:
                 return function(*arguments, **keywords)
 
-            def inside(*arrays: jax.Array) -> Any:
-                cast, call = given | dict(zip(names, arrays, strict=True)), function
-                return call(
-                    *(cast[place] for place in range(len(arguments))), **{name: cast[name] for name in keywords}
-                )  # pyright: ignore[reportCallIssue]
+            def inside(*arrays: jax.Array) -> Result:
+                cast = given | dict(zip(names, arrays, strict=True))
+                return call(*(cast[place] for place in range(len(arguments))), **{key: cast[key] for key in keywords})
 
             widest = jax.typeof(max((given[name] for name in names), key=lambda array: array.ndim)).sharding
             placed = NamedSharding(widest.mesh, PartitionSpec(*widest.spec[: int(per_row)]))
-            return auto_axes(inside, out_sharding=placed)(*(given[name] for name in names))  # pyright: ignore
+            placing: Callable[..., Any] = auto_axes(inside, out_sharding=placed)
+            return placing(*(given[name] for name in names))
 
         return run
 

@@ -9,7 +9,9 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
+
+from jaxglm.core.backend import Array
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 # x Phi(-x) / phi(x) - 1, in powers of 1 / x^2, highest first.

@@ -1,6 +1,6 @@
 """Fitted values and their slopes, averaged over the fitted rows after a change, with their gradients.
 
-The rows stay in their blocks on the device. Only the columns that change go there, and only sums come back.
+The rows stay in their blocks on the device. Only the columns that a formula changes go there, and only sums come back.
 """
 
 import math
@@ -10,16 +10,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from jaxglm.core.layout import Layout, Rows
-from jaxglm.design.counterfactual import Change, Counterfactuals
-from jaxglm.inference.delta import limits_of, rows_per_block, with_slopes
-from jaxglm.model.model import Model
-from jaxglm.model.predicted import fitted_blocks
-from jaxglm.model.result import Fit
-from jaxglm.runtime.placement import compiled
-from jaxglm.runtime.tiles import bucket, power_of_two_below
+from jaxglm.core.backend import Array, targets_accelerator
+from jaxglm.core.form import ModelForm
+from jaxglm.core.rows import Rows, sum_over_tiles
+from jaxglm.engine.fitted import FittedModel
+from jaxglm.engine.problem import Problem
+from jaxglm.engine.programs import Flat, compiled
+from jaxglm.engine.tiling import bucket, power_of_two_below
+from jaxglm.formula.counterfactual import Change, Counterfactuals
+from jaxglm.inference.delta import functionals_of, limits_of, row_chunks, rows_per_chunk, with_slopes
 
 # Changes to this many columns or fewer share one program.
 _FEW_COLUMNS = 4
@@ -29,116 +30,183 @@ _GRADIENT_PRECISION = 1e-7
 
 class Average(NamedTuple):
     values: np.ndarray  # one for each level, in the model's order
-    gradients: np.ndarray  # (levels, the layout's parameters)
+    gradients: np.ndarray  # (levels, the form's parameters)
+
+
+class MatrixChange(NamedTuple):
+    """A `Change` to one variable x of a given matrix, by `constant + factor * x`. It is made where the matrix lies."""
+
+    places: np.ndarray  # the columns that hold x
+    constant: float
+    factor: float
 
 
 class ChangedRows(NamedTuple):
     rows: Rows
-    amounts: Array  # of the `Change`
+    amounts: Array  # of the change
     limits: Array | None  # see `limits_of`
 
 
-def counterfactuals(model: Model) -> Counterfactuals:
-    (basis, matrix), rows = model.loaded.unmixed, model.problem.used_rows
+def counterfactuals(problem: Problem) -> Counterfactuals:
+    """Make the variables of the rows used available on the host, to be read or changed."""
+    (standardiser, matrix), rows = problem.loaded.unmixed, problem.data.used_rows
 
     def matrix_column(place: int) -> np.ndarray:
-        stretches = [matrix.stretch(span, slice(place, place + 1))[0] for span in matrix.tiling.spans]
-        return np.concatenate(stretches)[rows] * basis.scale[place] + basis.centre[place]
+        (values,) = matrix.on_columns(np.array([place])).take(rows)
+        return values * standardiser.scale[place] + standardiser.centre[place]
 
-    return Counterfactuals(model.design, rows, matrix_column)
-
-
-def average_after(fit: Fit, change: Change) -> Average:
-    """Of the fitted values, once the change is made."""
-    return _averages(fit, change, 1.0)[0]
+    return Counterfactuals(problem.frame, rows, matrix_column)
 
 
-def average_slope(fit: Fit, derivative: Change) -> Average:
-    """Of the fitted values' derivatives, given those of the columns."""
-    (values, gradients), limit = _averages(fit, derivative, 0.0)[1], fit._estimate.limit
-    if limit is not None:
+def zero_one_columns(problem: Problem) -> np.ndarray:
+    """Find the columns of a given matrix that hold 0 and 1, and nothing else, in the rows used."""
+    (standardiser, matrix), blocks = problem.loaded.unmixed, problem.data.blocks
+    targets = np.zeros((matrix.tiling.width, 2), matrix.tiling.placement.dtype)
+    targets[: matrix.n_columns] = standardiser.standardise(np.tile([0.0, 1.0], (matrix.n_columns, 1)))
+
+    def of_block(turn: int) -> Flat:
+        _, n_tiles, device = matrix.tiling.chunks[turn]
+        return compiled(_matches, device)(Rows(X=matrix.blocks[turn], weights=blocks[turn].weights), n_tiles, targets)
+
+    counts = matrix.tiling.sum(of_block)[: matrix.n_columns]
+    return counts.all(axis=1) & (counts.sum(axis=1) == len(problem.data.used_rows))
+
+
+def average_after(fitted: FittedModel, change: Change | MatrixChange) -> Average:
+    """Average the fitted values, once the change is made."""
+    return _averages(fitted, change, 1.0)[0]
+
+
+def average_slope(fitted: FittedModel, derivative: Change | MatrixChange) -> Average:
+    """Average the fitted values' derivatives, given those of the columns."""
+    (values, gradients), cone = _averages(fitted, derivative, 0.0)[1], fitted.estimate.cone
+    if cone is not None:
         # A slope follows a coefficient to infinity if that reaches a row whose fitted value is still free to move.
-        limit = replace(limit, precision=max(limit.precision, _GRADIENT_PRECISION))
-        signs = limit.signs(np.array([fit._model.problem.tied(row) for row in np.nan_to_num(gradients)]))
+        cone = replace(cone, precision=max(cone.precision, _GRADIENT_PRECISION))
+        signs = cone.signs(functionals_of(fitted.model.spec, np.nan_to_num(gradients)))
         values[signs != 0] = signs[signs != 0] * np.inf
         if not gradients.any():  # every row is predicted perfectly, by a curve that has become a step
             values[:] = np.nan
     return Average(values, gradients)
 
 
-def _averages(fit: Fit, change: Change, extent: float) -> list[Average]:
+def _averages(fitted: FittedModel, change: Change | MatrixChange, extent: float) -> list[Average]:
     """Of the fitted values at `extent` times the change, and of their derivatives in `extent`."""
-    model, problem, layout = fit._model, fit._model.problem, fit._model.layout
-    matrix, basis, size = problem.matrix, model.basis, bucket(len(change.places), _FEW_COLUMNS, per_doubling=1)
-
-    def in_blocks(values: np.ndarray, height: int) -> list[Array]:
-        spread = np.zeros((height, len(problem.y)))
-        spread[: len(values), slice(None) if len(problem.used_rows) == len(problem.y) else problem.used_rows] = values
-        return matrix.tiling.cut(spread, np.float64)
+    model, problem, data = fitted.model, fitted.problem, fitted.problem.data
+    form, matrix, (_, scale, mixing) = model.form, data.matrix, model.standardiser
 
     # What a unit of each amount adds to the centred and scaled columns, and last to the offset.
-    units = (np.arange(len(basis.scale) + 1)[:, None] == change.places) / np.r_[basis.scale, 1][:, None]
-    directions = np.zeros((matrix.kernel_width + 1, size))
-    mixed = units[:-1] if basis.mixing is None else basis.mixing.T @ units[:-1]
-    directions[np.r_[matrix.places, -1], : len(change.places)] = np.vstack([mixed, units[-1]])
+    units = (np.arange(len(scale) + 1)[:, None] == change.places) / np.r_[scale, 1][:, None]
+    if isinstance(change, MatrixChange):
+        units, amounts = units.sum(axis=1, keepdims=True), _amounts_in_place(problem, change)
+    else:
+        amounts = _in_blocks(problem, change.amounts, bucket(len(change.places), _FEW_COLUMNS, per_doubling=1))
+    directions = np.zeros((matrix.kernel_width + 1, amounts[0].shape[1]))
+    mixed = units[:-1] if mixing is None else mixing.T @ units[:-1]
+    directions[np.r_[matrix.places, -1], : units.shape[1]] = np.vstack([mixed, units[-1]])
 
-    params = np.zeros(layout.n_params(matrix.kernel_width))
-    of_intercepts, of_slopes = layout.split(np.arange(len(params)))
-    places = layout.join(of_intercepts, of_slopes[matrix.places])
-    params[places] = problem.untied(fit._estimate.params)
+    limits = [None] * len(amounts) if fitted.estimate.cone is None else _limits_after(fitted, change, extent)
+    blocks = list(map(ChangedRows, data.blocks, amounts, limits))
+    params = data.padded(form, model.spec.expand(fitted.estimate.params), np.float64)
 
-    limits = [None] * len(problem.blocks)
-    if fit._estimate.limit is not None:
-        found = _limits_after(fit, change._replace(amounts=extent * change.amounts))
-        limits = in_blocks(found, len(found))
-    blocks = list(map(ChangedRows, problem.blocks, in_blocks(change.amounts, size), limits))
-    sums = matrix.tiling.sum(compiled(_block_sums, layout), blocks, params, directions, extent) / problem.total_weight
-    if basis.relations is not None and _breaks_relations(basis.relations[1:], units[:-1], change.amounts):
+    def of_block(turn: int) -> Flat:
+        _, n_tiles, device = matrix.tiling.chunks[turn]
+        return compiled(_block_sums, device, form)(blocks[turn], n_tiles, params, directions, extent)
+
+    sums, relations = matrix.tiling.sum(of_block) / model.totals.weight, model.aliasing.relations
+    if relations is not None and _breaks_relations(relations[1:], units[:-1], change):
         sums[:] = np.nan
-    return [Average(part[:, 0], part[:, 1 + places]) for part in sums]
+    return [Average(part[:, 0], part[:, 1:][:, *data.places(form, 1)]) for part in sums]
 
 
-def _breaks_relations(relations: np.ndarray, units: np.ndarray, amounts: np.ndarray) -> bool:
+def _in_blocks(problem: Problem, values: np.ndarray, height: int) -> list[jax.Array]:
+    """Send `values` of the rows used to the devices, with zeros below them up to `height`."""
+    data = problem.data
+    spread = np.zeros((height, data.n_rows))
+    spread[: len(values), slice(None) if len(data.used_rows) == data.n_rows else data.used_rows] = values
+    return data.matrix.tiling.cut(spread, np.float64)
+
+
+def _amounts_in_place(problem: Problem, change: MatrixChange) -> list[jax.Array]:
+    ((centre, scale, _), matrix), place = problem.loaded.unmixed, change.places[0]
+    constant, factor = change.constant + change.factor * centre[place], change.factor * scale[place]
+
+    def of_block(turn: int) -> jax.Array:
+        program = compiled(_line_in_column, matrix.tiling.chunks[turn].device)
+        return program(matrix.blocks[turn], place, constant, factor)
+
+    return list(matrix.tiling.map(of_block))
+
+
+def _breaks_relations(relations: np.ndarray, units: np.ndarray, change: Change | MatrixChange) -> bool:
     """Whether an aliased column would no longer follow the others as it did in fitting."""
-    loadings = np.where(np.abs(relations) > 1e-7, relations, 0).T @ units
-    return bool((np.abs(loadings @ amounts).max(axis=1) > 1e-5 * np.abs(loadings) @ np.abs(amounts).max(axis=1)).any())
+    relations = np.where(np.abs(relations) > 1e-7, relations, 0).T
+    amounts = change.amounts if isinstance(change, Change) else np.ones((1, 1))
+    sizes = np.abs(relations) @ np.abs(units) @ np.abs(amounts).max(axis=1)
+    return bool((np.abs(relations @ units @ amounts).max(axis=1) > 1e-5 * sizes).any())
 
 
-def _limits_after(fit: Fit, change: Change) -> np.ndarray:
-    def of_block(span: slice, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray | None:
-        beside = np.column_stack([X, np.zeros(len(X)) if offset is None else offset])
-        beside[:, change.places] += change.amounts[:, span].T
-        return limits_of(fit, beside[:, :-1], beside[:, -1])
+def _limits_after(fitted: FittedModel, change: Change | MatrixChange, extent: float) -> list[jax.Array]:
+    """`limits_of` the changed rows, in blocks. Separation is settled on the host."""
+    problem, found = fitted.problem, []
+    used, offset = problem.data.used_rows, problem.data.rows.offset
+    for chunk in row_chunks(fitted.model, len(used)):
+        X = problem.loaded.user_rows(used[chunk])
+        X = np.column_stack([X, np.zeros(len(X)) if offset is None else offset[used[chunk]]])
+        if isinstance(change, MatrixChange):
+            X[:, change.places] += extent * (change.constant + change.factor * X[:, change.places])
+        else:
+            X[:, change.places] += extent * change.amounts[:, chunk].T
+        found.append(limits_of(fitted, X[:, :-1], X[:, -1]))
+    return _in_blocks(problem, np.hstack(found), len(found[0]))
 
-    return np.hstack([np.asarray(of_block(*block)) for block in fitted_blocks(fit._model)])
+
+def _matches(block: Rows, n_tiles: Array, targets: Array) -> Flat:
+    """For `targets` of shape (columns, values), the number of rows used in which the column has that value."""
+
+    def of_tile(rows: Rows) -> Array:
+        return ((rows.X[:, None] == targets[..., None]) & (rows.weights > 0)).sum(axis=-1)
+
+    return Flat.of(sum_over_tiles(of_tile, block, n_tiles))
+
+
+def _line_in_column(block: Array, place: Array, constant: Array, factor: Array) -> Array:
+    return constant + factor * lax.dynamic_slice_in_dim(block, place, 1, axis=1).astype(np.float64)
 
 
 def _block_sums(
-    layout: Layout, block: ChangedRows, n_tiles: Array, params: Array, directions: Array, extent: Array
-) -> Array:
-    """`changed_sums` and their derivatives in `extent`, over the tiles in use, in pieces that bound the memory."""
+    form: ModelForm, block: ChangedRows, n_tiles: Array, params: Array, directions: Array, extent: Array
+) -> Flat:
+    """`_changed_sums` and their derivatives in `extent`, over the tiles in use, in chunks that bound the memory."""
     block, length = block._replace(rows=block.rows._replace(indicators=None)), block.amounts.shape[-1]
-    size = math.gcd(length, power_of_two_below(rows_per_block(layout)))
+    size = math.gcd(length, power_of_two_below(rows_per_chunk(form)))
+    per_tile = length // size
 
-    def add(piece: Array, total: Array) -> Array:
-        tile, position = jnp.divmod(piece, length // size)
+    def of_chunk(turn: Array) -> Array:
+        tile, position = jnp.divmod(turn, per_tile)
         rows = jax.tree.map(lambda part: lax.dynamic_slice_in_dim(part[tile], position * size, size, -1), block)
-        both = jax.jvp(lambda extent: changed_sums(layout, params, rows, directions, extent), (extent,), (1.0,))
-        return total + jnp.stack(both)
+        return jnp.stack(jax.jvp(lambda at: _changed_sums(form, params, rows, directions, at), (extent,), (1.0,)))
 
-    return lax.fori_loop(0, n_tiles * (length // size), add, jnp.zeros((2, max(layout.n_levels, 1), 1 + len(params))))
+    if targets_accelerator():  # it needs many rows at once, and its spare tiles have weight zero
+        turns = jnp.arange(len(block.amounts) * per_tile)
+        at_once = min(rows_per_chunk(form) // size, len(turns))
+        return Flat.of(lax.map(of_chunk, turns, batch_size=at_once).sum(axis=0))
+    zeros = jnp.zeros((2, max(form.n_levels, 1), 1 + len(params)))
+    return Flat.of(lax.fori_loop(0, n_tiles * per_tile, lambda turn, total: total + of_chunk(turn), zeros))
 
 
-def changed_sums(layout: Layout, params: Array, changed: ChangedRows, directions: Array, extent: Array) -> Array:
+def _changed_sums(form: ModelForm, params: Array, changed: ChangedRows, directions: Array, extent: Array) -> Array:
     """For each level, the weighted sum of its fitted values and then the gradient of that, as (levels, 1 + params)."""
     rows, amounts = changed.rows._replace(X=changed.rows.X.astype(params.dtype)), extent * changed.amounts
+    addition = Rows(X=amounts, offset=directions[-1] @ amounts)
 
     def predictors_at(params: Array) -> Array:
-        intercepts, eta = layout.eta(params, rows)
-        added = (layout.split(params)[1].T @ directions[:-1]) @ amounts
-        return layout.all_predictors(intercepts, layout.with_offset(eta + added, directions[-1] @ amounts))
+        # The predictors are linear, so the change adds those of a model whose columns are the amounts.
+        intercepts, slopes = form.split(params)
+        of_amounts = form.join(jnp.zeros_like(intercepts), directions[:-1].T @ slopes)
+        return form.predictors(params, rows) + form.predictors(of_amounts, addition)
 
-    predictors, pull_back = jax.vjp(predictors_at, params)
-    both = jnp.where(rows.weights > 0, rows.weights * with_slopes(layout, predictors, changed.limits), 0)
-    (gradients,) = jax.vmap(pull_back)(both[:, 1:])
+    predictors, pullback = jax.vjp(predictors_at, params)
+    both = jnp.where(rows.weights > 0, rows.weights * with_slopes(form, predictors, changed.limits), 0)
+    (gradients,) = jax.vmap(pullback)(both[:, 1:])
     return jnp.column_stack([both[:, 0].sum(axis=1), gradients])

@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.core import newton
+from jaxglm.core.backend import Array
+from jaxglm.core.data import Data
 from jaxglm.core.derivatives import Derivatives
-from jaxglm.model.problem import Problem
+from jaxglm.core.information import inverse_positive
+from jaxglm.core.objective import Objective
 
 # The last step is still taken, so this leaves an error of about 1e-9 in a log-likelihood.
 _TOL = 1e-3
@@ -25,25 +28,25 @@ class Point(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def point_at(problem: Problem, params: np.ndarray) -> Point:
-    at = problem.penalised(params)
-    return Point(params, float(at.loglik), at.information, at.score)
+def point_at(objective: Objective[Data], params: np.ndarray) -> Point:
+    at = objective.penalised(params)
+    return Point(params, float(at.loglik), np.asarray(at.information), np.asarray(at.score))
 
 
 @dataclass(frozen=True)
 class Constraints:
     """`matrix @ params` is held at given values. Its rows must be independent among the free parameters."""
 
-    problem: Problem
+    objective: Objective[Data]
     matrix: np.ndarray
 
     @cached_property
     def _bases(self) -> tuple[np.ndarray, np.ndarray]:
         """The shortest move that changes each value by 1, and an orthonormal basis of the moves that change none."""
-        free, n_held = self.problem.free, len(self.matrix)
+        free, n_held = self.objective.spec.free, len(self.matrix)
         rotation = np.zeros((len(free), free.sum()))
-        rotation[free], triangle = np.linalg.qr(self.matrix[:, free].T, mode="complete")
-        return np.linalg.solve(triangle[:n_held], rotation[:, :n_held].T).T, rotation[:, n_held:]
+        rotation[free], r_factor = np.linalg.qr(self.matrix[:, free].T, mode="complete")
+        return np.linalg.solve(r_factor[:n_held], rotation[:, :n_held].T).T, rotation[:, n_held:]
 
     def slopes(self, point: Point) -> np.ndarray:
         """The derivative of the constrained maximum in the values that are held."""
@@ -51,34 +54,33 @@ class Constraints:
 
     @np.errstate(all="ignore")
     def maximum(self, values: np.ndarray, near: Point) -> Point:
-        """Starts where the quadratic approximation at `near` has its maximum."""
+        """The maximum at these `values`, climbing from that of the quadratic approximation at `near`."""
         across, within = self._bases
         move = across @ (values - self.matrix @ near.params)
-        follow = -newton.inverse_among(within.T @ near.information @ within, np.ones(within.shape[1], bool))
-        follow = within @ follow @ within.T @ near.information @ move
+        follow = -np.asarray(inverse_positive(within.T @ near.information @ within))
+        follow = within @ (follow @ (move @ near.information @ within))
         found = self._climb(near.params + move + np.nan_to_num(follow))
         return found if np.isfinite(found.value) else self._climb(near.params + move)
 
     def _climb(self, start: np.ndarray) -> Point:
-        problem, within = self.problem, self._bases[1]
-        last = point_at(problem, start)
+        objective, within = self.objective, self._bases[1]
+        last = point_at(objective, start)
         if not within.shape[1] or not np.isfinite(last.value):
             return last if np.isfinite(last.value) else last._replace(value=np.nan)
 
-        def evaluate(move: np.ndarray) -> Derivatives:
+        def evaluate(move: Array) -> Derivatives:
             nonlocal last
-            last = point_at(problem, start + within @ move) if move.any() else last
-            return Derivatives(np.float64(last.value), last.score @ within, within.T @ last.information @ within)
+            last = point_at(objective, start + within @ np.asarray(move)) if move.any() else last
+            return Derivatives(np.asarray(last.value), last.score @ within, within.T @ last.information @ within)
 
-        inexact, size = problem.firth is not None, within.shape[1]
-        tol = max(
-            _INEXACT_TOL if inexact or problem.layout.family.has_dispersion else _TOL, problem.default_tolerance()
-        )
+        inexact, size = objective.spec.firth is not None, within.shape[1]
+        tol = _INEXACT_TOL if inexact or objective.form.family.has_dispersion else _TOL
+        tol = max(tol, objective.default_tolerance())
         found = newton.maximise(
-            evaluate, np.zeros(size), np.ones(size, bool), tol, 2 * newton.MAX_ITER, inexact=inexact, unit=problem.unit
+            evaluate, np.zeros(size), np.ones(size, bool), tol, 2 * newton.MAX_ITER, objective.scales, inexact=inexact
         )
         # Along a direction of separation the information vanishes, but the value has still reached its limit.
-        reached = found.converged or (problem.layout.has_limits and found.decrement <= tol)
-        params = start + within @ found.params
+        reached = found.converged or (objective.form.has_limits and found.decrement <= tol)
+        params = start + within @ np.asarray(found.params)
         score = last.score - last.information @ (params - last.params)
         return Point(params, float(found.loglik) if reached else np.nan, last.information, score)

@@ -4,18 +4,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxglm.engine.predicted import predicted
+from jaxglm.engine.problem import Problem
+from jaxglm.engine.threads import serial_blas
 from jaxglm.errors import DataError, warn
 from jaxglm.inference.tables import table_of_tests
-from jaxglm.model import predicted
-from jaxglm.model.model import Model
-from jaxglm.model.result import Fit
-from jaxglm.model.validity import check_fit, require_likelihood, require_probabilities
-from jaxglm.runtime.threads import serial_blas
+from jaxglm.inference.validity import check_fit, require_likelihood, require_probabilities
+from jaxglm.results.fit import Fit
 
 
 @serial_blas
 def goodness_of_fit(fit: Fit) -> pd.DataFrame:
-    """Pearson's and the deviance test against a saturated model, with a parameter for each cell.
+    """Test the model against a saturated one, which has a parameter for each cell.
 
     The cells are those of each row of a Poisson fit or of a table of counts. Rows that hold a single level are pooled
     over the distinct patterns of the predictors.
@@ -23,21 +23,29 @@ def goodness_of_fit(fit: Fit) -> pd.DataFrame:
     The p-values need large counts. By Cochran's rule, `sparse` is True, with a warning, if an expected count is under
     1 or more than a fifth are under 5. That is always so with a continuous predictor.
 
-    >>> import jaxglm as jg
-    >>> fit = jg.fit("ideology ~ party", jg.datasets.ideology(), "cumulative", weights="count")
-    >>> jg.goodness_of_fit(fit).statistic.round(2).to_dict()
-    {'pearson': 3.66, 'deviance': 3.69}
+    Args:
+        fit: A fitted model of counts or levels that has its rows.
+
+    Returns:
+        The rows `pearson` and `deviance`, with the columns `statistic`, `df`, `p_value` and `sparse`.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("ideology ~ party", jg.datasets.ideology(), "cumulative", weights="count")
+        >>> jg.goodness_of_fit(fit).statistic.round(2).to_dict()
+        {'pearson': 3.66, 'deviance': 3.69}
     """
     require_likelihood(fit, "goodness_of_fit", "wald_test of further terms")
     require_probabilities(fit, "goodness_of_fit")
     if fit.family.numeric and not fit.family.counts_events:
         raise DataError(f"goodness_of_fit needs counts or levels, which the {fit.family.title} family does not have.")
-    model, (X, offset) = fit._model, predicted.fitted_rows(fit._model)
-    pattern, copies = _patterns(model, X, offset)
+    problem, data = fit.inner.problem, fit.inner.problem.data
+    X, y = problem.loaded.user_rows(data.used_rows), data.y[data.used_rows]
+    offset = None if data.rows.offset is None else data.rows.offset[data.used_rows]
+    pattern, copies = _patterns(problem, X, offset)
     first = np.unique(pattern, return_index=True)[1]
-    fitted = predicted.fitted(model, fit._estimate, X[first], None if offset is None else offset[first])
-    y, weights = model.problem.y[model.problem.used_rows], model.frequencies
-    weights = weights / copies[pattern]
+    fitted = predicted(problem.model, fit.inner.estimate, X[first], None if offset is None else offset[first])
+    weights = problem.frequencies / copies[pattern]
     expected = fitted * np.bincount(pattern, weights)
     if fit.family.numeric:
         observed, n_free = np.bincount(pattern, weights * y)[None], copies.sum()
@@ -56,21 +64,35 @@ def goodness_of_fit(fit: Fit) -> pd.DataFrame:
     return table_of_tests(["pearson", "deviance"], [pearson, deviance], [df, df], sparse=sparse)
 
 
-def _patterns(model: Model, X: np.ndarray, offset: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _patterns(problem: Problem, X: np.ndarray, offset: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """A code for each row used, shared by those that make one observation; and the frequency of each of these."""
-    problem = model.problem
-    if model.layout.family.numeric:
-        return np.arange(len(X)), model.frequencies
-    if problem.count_rows is not None:
-        rows, pattern = np.unique(problem.count_rows[problem.used_rows], return_inverse=True)
-        return pattern, np.ones(len(rows)) if problem.copies is None else problem.copies[rows]
+    data = problem.data
+    if problem.model.form.family.numeric:
+        return np.arange(len(X)), problem.frequencies
+    if data.count_rows is not None:
+        rows, pattern = np.unique(data.count_rows[data.used_rows], return_inverse=True)
+        return pattern, np.ones(len(rows)) if data.copies is None else data.copies[rows]
     columns = pd.DataFrame(np.column_stack([X, np.zeros(len(X)) if offset is None else offset]))
     pattern = columns.groupby(list(columns), sort=False).ngroup().to_numpy()
     return pattern, np.ones(pattern.max() + 1)
 
 
 def r_squared(fit: Fit) -> pd.Series:
-    """`mcfadden`, `cox_snell` and `nagelkerke`, against the null model. For `Gaussian`, `ordinary` and `adjusted`."""
+    """Measure how much better the model fits than the null model, which has only the intercepts and the offset.
+
+    Args:
+        fit: A fitted model.
+
+    Returns:
+        The pseudo R-squared of `mcfadden`, `cox_snell` and `nagelkerke`. For `Gaussian` they are the `ordinary` and
+        the `adjusted` R-squared instead.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
+        >>> jg.r_squared(fit).round(2).to_dict()
+        {'mcfadden': 0.09, 'cox_snell': 0.22, 'nagelkerke': 0.24}
+    """
     check_fit(fit)
     if fit.status == "crossing":
         raise DataError("r_squared needs a valid likelihood, but this fit has crossing curves.")
@@ -78,9 +100,10 @@ def r_squared(fit: Fit) -> pd.Series:
         raise DataError("r_squared has no meaning for a Custom family, whose likelihood may be a density.")
     if fit.family.has_dispersion:
         left = fit.deviance / fit.null_deviance
-        adjusted = 1 - left * (fit.nobs - fit._model.design.intercept) / fit.df_resid if fit.df_resid > 0 else np.nan
+        df_null = fit.nobs - fit.inner.model.design.intercept
+        adjusted = 1 - left * df_null / fit.df_resid if fit.df_resid > 0 else np.nan
         return pd.Series({"ordinary": 1 - left, "adjusted": np.nan if fit.penalty else adjusted}, name="r_squared")
-    null, weight = fit._null_loglik, fit._model.totals.weight
+    null, weight = fit.inner.statistics.null_loglik, fit.inner.model.totals.weight
     cox_snell = -np.expm1(2 * (null - fit.loglik) / weight)
     nagelkerke = cox_snell / -np.expm1(2 * null / weight)
     return pd.Series(

@@ -1,6 +1,7 @@
 """`grid`: typical rows to predict."""
 
 import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,29 +9,38 @@ import pandas as pd
 
 from jaxglm.errors import DataError, nearest
 from jaxglm.inference.averages import counterfactuals
-from jaxglm.model.result import Fit
-from jaxglm.model.validity import require_rows
+from jaxglm.inference.validity import check_fit
+from jaxglm.results.fit import Fit
 
 _POINTS = 100
 
 
-def grid(fit: Fit, values: dict[str, Any] | None = None) -> pd.DataFrame:
-    """A row for each combination of `values`, with the model's other variables at their mean or commonest level.
+def grid(fit: Fit, values: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """Build a table of typical rows to predict, in which only the chosen variables vary.
 
-    A variable whose value is None takes each of its levels, or 100 steps over its range. An offset is at its mean.
+    The model's other variables are at their mean or commonest level. An offset is at its mean.
 
-    >>> import jaxglm as jg
-    >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
-    >>> jg.grid(fit, {"ses": [0, 1]}).round(3).to_dict("list")
-    {'ses': [0, 1], 'life': [4.275, 4.275]}
+    Args:
+        fit: A fitted model that has its rows.
+        values: A value, or several, for each chosen variable. One whose value is None takes each of its levels, or 100
+            steps over its range.
+
+    Returns:
+        A row for each combination of `values`, and a column for each of the model's variables.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
+        >>> jg.grid(fit, {"ses": [0, 1]}).round(3).to_dict("list")
+        {'ses': [0, 1], 'life': [4.275, 4.275]}
     """
-    require_rows(fit, "grid")
-    model, values = fit._model, values or {}
-    worlds, offset = counterfactuals(model), model.problem.offset
-    weights = model.problem.weights_at(worlds.rows)
-    choices: dict[str, Any] = {f"x{j}": [0.0] for j in range(model.design.n_given)}
-    if offset is not None and model.design.offset_name:
-        choices[model.design.offset_name] = [np.average(offset[worlds.rows], weights=weights)]
+    check_fit(fit)
+    problem, design, values = fit.inner.problem_for("grid"), fit.inner.model.design, values or {}
+    worlds, offset = counterfactuals(problem), problem.data.rows.offset
+    weights = problem.data.weights_at(worlds.rows)
+    choices: dict[str, Iterable[object]] = {f"x{j}": [0.0] for j in range(design.n_given)}
+    if offset is not None and design.offset_name:
+        choices[design.offset_name] = [np.average(offset[worlds.rows], weights=weights)]
     for name in worlds.variables:
         column, spans = worlds.column(name), name in values and values[name] is None
         # A term such as x.fillna(0) keeps the rows in which x is missing.
@@ -50,4 +60,4 @@ def grid(fit: Fit, values: dict[str, Any] | None = None) -> pd.DataFrame:
         if given is not None
     }
     table = pd.DataFrame(itertools.product(*choices.values()), columns=pd.Index(choices))
-    return table if model.design.labels is None else table.set_axis(model.design.labels, axis=1)
+    return table if design.labels is None else table.set_axis(design.labels, axis=1)

@@ -8,8 +8,8 @@ import numpy as np
 from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
+from jaxglm.engine.model import Model
 from jaxglm.errors import DataError, nearest
-from jaxglm.model.model import Model
 
 
 class Combinations(NamedTuple):
@@ -21,7 +21,7 @@ class Combinations(NamedTuple):
 
 
 def combinations(model: Model, spec: Any) -> Combinations:
-    """From text, a mapping of names to weights, a list of those, or a matrix."""
+    """Read them from text, a mapping of names to weights, a list of those, or a matrix."""
     parts = [spec] if isinstance(spec, str | Mapping) or not np.iterable(spec) else list(spec)
     if parts and all(isinstance(part, str | Mapping) for part in parts):
         read = [_from_text(model, part) if isinstance(part, str) else _from_weights(model, part) for part in parts]

@@ -1,27 +1,40 @@
-"""`anova` and `drop1`."""
+"""Likelihood-ratio tests: `anova` and `drop1`."""
 
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from jaxglm.engine.threads import parallel_map, serial_blas
 from jaxglm.errors import DataError
 from jaxglm.inference.nesting import check_nested
 from jaxglm.inference.refit import Submodels
 from jaxglm.inference.tables import table_of_tests
-from jaxglm.model.result import Fit
-from jaxglm.model.validity import require_likelihood, require_probabilities
-from jaxglm.runtime.threads import parallel_map, serial_blas
+from jaxglm.inference.validity import require_likelihood, require_probabilities
+from jaxglm.results.fit import Fit
 
 
 @serial_blas
 def anova(*fits: Fit) -> pd.DataFrame:
-    """Likelihood-ratio tests of nested models on the same rows, from the smallest to the largest.
+    """Compare nested models on the same rows by likelihood-ratio tests.
 
     Each row tests a model against the one before it. An ordinal model may be compared with a `Categorical` one, as
     is customary; unless it is a special case of it, `note` says that the test is approximate.
 
     For `Gaussian` it is the exact F test, with the largest model's residual variance, and `statistic / df` is F.
+
+    Args:
+        *fits: Two or more fits, in order from the fewest parameters to the most.
+
+    Returns:
+        A row for each model: `statistic`, `df`, `p_value`, `n_params`, `loglik`, `aic`, `formula` and `note`.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
+        >>> smaller = jg.fit("impairment ~ life", jg.datasets.mental(), "cumulative")
+        >>> jg.anova(smaller, fit).p_value.round(4).tolist()
+        [nan, 0.0641]
     """
     if len(fits) < 2:
         raise DataError("anova compares two or more fits. To test the terms of one, use drop1.")
@@ -30,7 +43,7 @@ def anova(*fits: Fit) -> pd.DataFrame:
         require_probabilities(fit, "anova")
         if fit.penalty is not None:
             raise DataError("anova cannot compare Firth() fits, whose penalties differ. drop1 keeps the penalty fixed.")
-    exact = [True, *(check_nested(small._model, large._model) for small, large in pairwise(fits))]
+    exact = [True, *(check_nested(small.inner.problem, large.inner.problem) for small, large in pairwise(fits))]
     loglik, n_params = (np.array([getattr(fit, name) for fit in fits], float) for name in ("loglik", "n_params"))
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = -np.diff([fit.deviance for fit in fits], prepend=np.nan) / fits[-1].dispersion
@@ -49,18 +62,26 @@ def anova(*fits: Fit) -> pd.DataFrame:
 
 @serial_blas
 def drop1(fit: Fit) -> pd.DataFrame:
-    """A likelihood-ratio test for each term that is in no higher-order term. As R's `drop1(test="LRT")`.
+    """Test each term that is in no higher-order term by the likelihood ratio, as R's `drop1(test="LRT")` does.
 
     Under `Firth` the ratio is of penalised likelihoods, with the full model's penalty, as in R's `logistf`.
     For `Gaussian` it is the exact F test, and `statistic / df` is F.
 
-    >>> import jaxglm as jg
-    >>> jg.drop1(jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")).p_value.round(4).to_dict()
-    {'ses': 0.0641, 'life': 0.0053}
+    Args:
+        fit: The model with all of the terms.
+
+    Returns:
+        A row for each term: `statistic`, `df` and `p_value`, and the `aic` and `status` of the model without it.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
+        >>> jg.drop1(fit).p_value.round(4).to_dict()
+        {'ses': 0.0641, 'life': 0.0053}
     """
     require_likelihood(fit, "drop1", "wald_test")
     require_probabilities(fit, "drop1")
-    models = Submodels(fit)
+    models = Submodels(fit.inner)
     terms, full = models.droppable(models.factors), models.full
     refits = list(parallel_map(lambda term: models.without([term], full), terms))
     statistic = np.array([2 * (full.loglik - refit.loglik) for refit in refits])
@@ -69,5 +90,10 @@ def drop1(fit: Fit) -> pd.DataFrame:
     if fit.family.has_dispersion:
         statistic = fit.df_resid * np.expm1(statistic / fit.nobs)
     return table_of_tests(
-        pd.Index(terms, name="term"), statistic, df, fit.df_test, aic=aic, status=[refit.status for refit in refits]
+        pd.Index(terms, name="term"),
+        statistic,
+        df,
+        fit.df_test,
+        aic=aic,
+        status=[refit.status.label for refit in refits],
     )

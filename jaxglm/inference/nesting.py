@@ -2,20 +2,21 @@
 
 import numpy as np
 
+from jaxglm.engine.model import Model
+from jaxglm.engine.problem import Problem
 from jaxglm.errors import DataError
-from jaxglm.model.model import Model
 
 _ROUNDING = 1e-5
 
 
-def check_nested(small: Model, large: Model) -> bool:
+def check_nested(small: Problem, large: Problem) -> bool:
     """Whether they are exactly nested. False is for an ordinal model that a categorical one only resembles."""
-    family, other = small.layout.family, large.layout.family
+    family, other = small.model.form.family, large.model.form.family
     customary = family.ordinal and other.slopes_per_level
     if family != other and not customary:
         raise DataError(f"The models are not nested: one is {family} and the next {other}. Compare their aic.")
     _check_same_rows(small, large, in_order=family.ordinal and not customary)
-    if small.problem.free.sum() > large.problem.free.sum():
+    if small.model.n_params > large.model.n_params:
         raise DataError("Give the models in order, from the fewest parameters to the most.")
     inner, outer, offsets = _predictor_spaces(small, large)
     wanted = np.column_stack([inner, offsets])
@@ -28,49 +29,49 @@ def check_nested(small: Model, large: Model) -> bool:
     return not customary or family.canonical
 
 
-def _check_same_rows(small: Model, large: Model, in_order: bool) -> None:
-    def described(model: Model) -> list[np.ndarray]:
-        rows, response = model.problem.used_rows, model.response
-        y = model.problem.y[rows]
+def _check_same_rows(small: Problem, large: Problem, in_order: bool) -> None:
+    def described(problem: Problem) -> list[np.ndarray]:
+        rows, response, frame = problem.data.used_rows, problem.model.response, problem.frame
+        y = problem.data.y[rows]
         y = np.array(response.model_levels)[y] if response.levels else y
-        return [np.asarray(model.design.table.index)[model.design.table_rows()[rows]], model.frequencies, y]
+        return [np.asarray(frame.table.index)[frame.table_rows()[rows]], problem.frequencies, y]
 
-    if small.nobs != large.nobs:
+    one, other = small.model, large.model
+    if one.nobs != other.nobs:
         raise DataError(
-            f"The models are not on the same rows: they have {small.nobs:,.10g} and {large.nobs:,.10g} observations. "
+            f"The models are not on the same rows: they have {one.nobs:,.10g} and {other.nobs:,.10g} observations. "
             "Drop the rows with missing values before fitting either."
         )
     if not all(map(np.array_equal, described(small), described(large))) or (
-        (in_order or small.layout.family.fixed_levels) and small.response.model_levels != large.response.model_levels
+        (in_order or one.form.family.fixed_levels) and one.response.model_levels != other.response.model_levels
     ):
         raise DataError("The models are not on the same rows, in the same order, with the same response and weights.")
 
 
-def _predictor_spaces(small: Model, large: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _predictor_spaces(small: Problem, large: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """What each parameter of each model adds to the predictors, and what the difference in the offsets does.
 
     All of that is linear in a row, so a few stand-in rows with the same cross-products serve for all of them.
     """
-    columns = [model.problem.matrix.take(model.problem.used_rows) for model in (small, large)]
-    first, second = (
-        0 if model.problem.offset is None else model.problem.offset[model.problem.used_rows] for model in (small, large)
-    )
+    both = small.data, large.data
+    columns = [data.matrix.take(data.used_rows) for data in both]
+    first, second = (0 if data.rows.offset is None else data.rows.offset[data.used_rows] for data in both)
     ones = np.ones(columns[0].shape[1])
     joint = np.vstack([ones, ones * (first - second), *columns])
     lengths = np.linalg.norm(joint, axis=1).clip(1e-100)
     values, vectors = np.linalg.eigh(joint @ joint.T / np.outer(lengths, lengths))
     stand_in = lengths[:, None] * vectors * np.sqrt(np.where(values > 1e-13, values, 0))
     constant, offset, (inner, outer) = stand_in[0], stand_in[1], np.split(stand_in[2:], [len(columns[0])])
-    size = small.layout.n_intercepts + 1
-    reached = np.arange(size) < (size - 1 if small.layout.family.ordinal else 1)
-    return _space(small, constant, inner), _space(large, constant, outer), np.outer(reached, offset).ravel()
+    size = small.model.form.n_intercepts + 1
+    reached = np.arange(size) < (size - 1 if small.model.form.family.ordinal else 1)
+    return _space(small.model, constant, inner), _space(large.model, constant, outer), np.outer(reached, offset).ravel()
 
 
 def _space(model: Model, constant: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """(predictors and a scale, times rows; free parameters)."""
-    layout, problem = model.layout, model.problem
-    loadings = np.eye(layout.n_intercepts + 1)[:, : layout.n_intercepts + layout.scaled]
-    space = np.stack([layout.carry(np.outer(loading, np.ones(len(constant))), X).T for loading in loadings])
-    space[..., : layout.n_intercepts] *= constant[:, None]
-    space = space.reshape(-1, len(problem.free))
-    return (space if problem.ties is None else space @ problem.ties.matrix)[:, problem.free]
+    """What each free parameter, in a column, adds to each predictor and to the scale in each row."""
+    form, spec = model.form, model.spec
+    loadings = np.eye(form.n_intercepts + 1)[:, : form.n_intercepts + form.scaled]
+    space = np.stack([form.pullback(np.outer(loading, np.ones(len(constant))), X).T for loading in loadings])
+    space[..., : form.n_intercepts] *= constant[:, None]
+    space = space.reshape(-1, len(spec.free))
+    return (space if spec.constraints is None else space @ np.asarray(spec.constraints.matrix))[:, spec.free]

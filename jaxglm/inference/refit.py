@@ -3,107 +3,117 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxglm.core.derivatives import crossing_rows
-from jaxglm.design.design import MAIN, Design
-from jaxglm.design.formula import parse
-from jaxglm.design.reading import with_formula
+from jaxglm.core.model_options import Nonparallel
+from jaxglm.core.solution import Status
+from jaxglm.engine.fitted import FittedModel
+from jaxglm.engine.problem import Problem
+from jaxglm.engine.structure import term_named
 from jaxglm.errors import ConvergenceError, DataError, listing, warn
+from jaxglm.formula.design import MAIN
+from jaxglm.formula.evaluation import Scope
+from jaxglm.formula.formula import parse
+from jaxglm.formula.frame import ModelFrame
+from jaxglm.formula.reading import with_formula
 from jaxglm.inference.constrained import Constraints, Point, point_at
-from jaxglm.model.estimate import estimate
-from jaxglm.model.model import Model
-from jaxglm.model.result import Fit
-from jaxglm.model.structure import term_named
 
 
 class Refit(NamedTuple):
+    """All that a likelihood-ratio test or an information criterion needs of a model."""
+
     loglik: float  # with any penalty; NaN unless there is one to compare
     n_params: float
-    status: str
+    status: Status
     point: Point | None = None
 
 
-def refitted(model: Model) -> Refit:
+def refitted(problem: Problem) -> Refit:
+    """Fit a model afresh. A failure shows in the status."""
     try:
-        fit = Fit(model, estimate(model.problem, model.options))
+        fitted = FittedModel.of(problem)
     except ConvergenceError:
-        return Refit(np.nan, model.problem.free.sum(), "not_converged")
-    return Refit(np.nan if fit.status == "crossing" else float(fit.loglik), fit.n_params, fit.status)
+        return Refit(np.nan, problem.model.n_params, Status.NOT_CONVERGED)
+    loglik = np.nan if fitted.status == Status.CROSSING else fitted.statistics.loglik
+    return Refit(loglik, problem.model.n_params, fitted.status)
 
 
-def with_options(model: Model, **changes: Any) -> Model:
-    return _with_columns(model, model.design, np.arange(len(model.design.columns)), **changes)
+def with_nonparallel(problem: Problem, nonparallel: Nonparallel) -> Problem:
+    """The same model with another value of that option."""
+    return _with_columns(problem, problem.frame, np.arange(len(problem.model.design.columns)), nonparallel)
 
 
-def with_terms(model: Model, terms: Sequence[str]) -> Model:
-    """With only these terms of the main formula, coded afresh."""
-    design, chosen = model.design, model.options.nonparallel
+def with_terms(problem: Problem, terms: Sequence[str]) -> Problem:
+    """The same model with only these terms of the main formula, coded afresh."""
+    frame, design, chosen = problem.frame, problem.model.design, problem.model.options.nonparallel
     if isinstance(chosen, Mapping):
         chosen = {
             name: scores for name, scores in chosen.items() if term_named(design.terms, name, "") in terms
         } or None
-    if design.parsed:
-        return _with_formula(model, design.parsed[MAIN].rewritten(terms), {}, nonparallel=chosen)
+    if frame.parsed:
+        return _with_formula(problem, frame.parsed[MAIN].rewritten(terms), {}, chosen)
     kept = np.flatnonzero([part != MAIN or term in terms for _, term, part in design.regressors])
     picks = np.array(design.picks or range(design.n_given))[kept]
-    return _with_columns(
-        model, replace(design, terms=list(terms), picks=tuple(picks.tolist())), kept, nonparallel=chosen
-    )
+    return _with_columns(problem, frame.with_design(terms=list(terms), picks=tuple(picks.tolist())), kept, chosen)
 
 
-def widened(model: Model, added: Any, scope: Mapping[str, Any], option: str) -> Model:
-    """With more terms, given as a right side or a list. It warns if they cost any rows."""
-    design = model.design
-    if not design.parsed:
+def widened(problem: Problem, added: str | Sequence[str], scope: Scope, option: str) -> Problem:
+    """The same model with more terms, given as a right side or a list. It warns if they cost any rows."""
+    frame, model = problem.frame, problem.model
+    if not frame.parsed:
         raise DataError(f"{option} needs a fit from a formula. For arrays, see scan.")
     if not np.iterable(added) or not all(isinstance(term, str) for term in added):
         raise DataError(f"{option}={added!r} should be terms, such as 'x + a:b', or a list of them.")
-    main, text = design.parsed[MAIN], added if isinstance(added, str) else " + ".join(added)
-    others = {model.response.name, *design.set_aside, *(name for part in main.responses for name in part.names)}
-    more = parse(text if "~" in text else f"~ {text}", [name for name in design.table.names if name not in others])
+    main, text = frame.parsed[MAIN], added if isinstance(added, str) else " + ".join(added)
+    others = {model.response.name, *model.design.set_aside, *(name for part in main.responses for name in part.names)}
+    more = parse(text if "~" in text else f"~ {text}", [name for name in frame.table.names if name not in others])
     new = [term for term, factors in more.term_factors.items() if factors not in main.term_factors.values()]
-    wider = _with_formula(model, main.rewritten([*design.terms, *new], [more]), scope)
-    if lost := len(model.problem.used_rows) - len(wider.problem.used_rows):
+    formula = main.rewritten([*model.design.terms, *new], [more])
+    wider = _with_formula(problem, formula, scope, model.options.nonparallel)
+    if lost := len(problem.data.used_rows) - len(wider.data.used_rows):
         warn(f"{lost:,} of the fitted rows are missing in {listing(new)}. All the models compared leave them out.")
     return wider
 
 
-def _with_formula(model: Model, formula: str, scope: Mapping[str, Any], **changes: Any) -> Model:
-    design, X, rows = with_formula(model.design, formula, scope, model.options.needs)
-    return _prepared(model, design, X, rows, changes)
+def _with_formula(problem: Problem, formula: str, scope: Scope, nonparallel: Nonparallel) -> Problem:
+    return _prepared(problem, *with_formula(problem.frame, formula, scope, problem.model.options.needs), nonparallel)
 
 
-def _with_columns(model: Model, design: Design, kept: np.ndarray, **changes: Any) -> Model:
-    rows = model.problem.used_rows
-    design = replace(design, selection=design.selection.compacted(), regressors=[design.regressors[j] for j in kept])
-    return _prepared(model, design, model.loaded.user_rows(rows)[:, kept], rows, changes)
+def _with_columns(problem: Problem, frame: ModelFrame, kept: np.ndarray, nonparallel: Nonparallel) -> Problem:
+    rows, regressors = problem.data.used_rows, [frame.design.regressors[column] for column in kept]
+    frame = replace(frame, selection=frame.selection.compacted()).with_design(regressors=regressors)
+    return _prepared(problem, frame, problem.loaded.user_rows(rows)[:, kept], rows, nonparallel)
 
 
-def _prepared(model: Model, design: Design, X: np.ndarray, rows: np.ndarray, changes: Mapping[str, Any]) -> Model:
-    options = replace(model.options.for_refits, **changes, reference=model.response.reference_for(model.options.needs))
-    return Model.prepare(design, model.response.outcome(model.problem.y[rows]), X, options)
+def _prepared(
+    problem: Problem, frame: ModelFrame, X: np.ndarray, rows: np.ndarray, nonparallel: Nonparallel
+) -> Problem:
+    """A new design for some `rows` of the problem, with their responses."""
+    response, own = problem.model.response, problem.model.options
+    options = replace(own.for_refits, nonparallel=nonparallel, reference=response.reference_for(own.needs))
+    return Problem.prepare(frame, response.outcome(problem.data.y[rows]), X, options)
 
 
 @dataclass(frozen=True)
 class Submodels:
     """The models with some of a fit's terms. Terms of other formulas have names such as `scale: x`."""
 
-    fit: Fit
+    fitted: FittedModel
 
     @cached_property
     def factors(self) -> dict[str, frozenset[tuple[str, str]]]:
-        """Of each term."""
-        design = self.fit._model.design
-        known = {part: parsed.term_factors for part, parsed in design.parsed.items()}
+        """The factors of each term, each after the name of its formula."""
+        frame = self.fitted.problem.frame
+        known = {part: parsed.term_factors for part, parsed in frame.parsed.items()}
         return {
             regressor.label: frozenset(
                 (regressor.part, factor)
                 for factor in known.get(regressor.part, {}).get(regressor.term, [regressor.term])
             )
-            for regressor in design.regressors
+            for regressor in frame.design.regressors
         }
 
     def droppable(self, terms: Collection[str]) -> list[str]:
@@ -117,47 +127,54 @@ class Submodels:
 
     @cached_property
     def full(self) -> Refit:
-        fit, problem = self.fit, self.fit._estimate.problem
-        point = point_at(problem, fit._estimate.params)
-        return Refit(float(problem.full_loglik(point.value)), fit.n_params, fit.status, point)
+        """The model with all of the terms."""
+        fitted = self.fitted
+        return Refit(
+            float(fitted.maximised.full_loglik(self._top.value)), fitted.model.n_params, fitted.status, self._top
+        )
 
     def without(self, dropped: Collection[str], near: Refit) -> Refit:
-        model, problem = self.fit._model, self.fit._model.problem
-        held = np.isin(self._term_of, list(dropped)) & problem.free[model.reported]
-        if not (self._can_pin or problem.firth is not None):
+        """The model without these terms. Where it can, it holds their coefficients at zero and starts from `near`."""
+        model, objective = self.fitted.model, self.fitted.problem.objective
+        has_firth = model.spec.firth is not None
+        held = np.isin(self._term_of, list(dropped)) & model.spec.free[model.reported]
+        if not (self._can_fix or has_firth):
             return self._afresh(dropped)
         if not held.any():
             return self.full
-        point = Constraints(problem, self._functionals[held]).maximum(np.zeros(held.sum()), near.point or self._top)
-        n_params = problem.free.sum() - held.sum()
+        point = Constraints(objective, self._functionals[held]).maximum(np.zeros(held.sum()), near.point or self._top)
+        n_params = model.n_params - held.sum()
         if np.isnan(point.value):
-            return Refit(np.nan, n_params, "not_converged") if problem.firth is not None else self._afresh(dropped)
-        if problem.layout.may_cross and problem.total(crossing_rows, point.params):
-            return Refit(np.nan, n_params, "crossing")
-        return Refit(float(problem.full_loglik(point.value)), n_params, "ok", point)
+            return Refit(np.nan, n_params, Status.NOT_CONVERGED) if has_firth else self._afresh(dropped)
+        if model.form.may_cross and objective.total(crossing_rows, point.params):
+            return Refit(np.nan, n_params, Status.CROSSING)
+        return Refit(float(objective.full_loglik(point.value)), n_params, Status.OK, point)
 
-    @property
+    @cached_property
     def _top(self) -> Point:
-        return self.full.point or point_at(self.fit._estimate.problem, self.fit._estimate.params)
+        return point_at(self.fitted.maximised, self.fitted.estimate.params)
 
     @cached_property
     def _functionals(self) -> np.ndarray:
-        return self.fit._model.functionals()
+        return self.fitted.model.functionals()
 
     @cached_property
     def _term_of(self) -> np.ndarray:
-        return self.fit._model.term_of_coefficients()
+        return self.fitted.model.term_of_coefficients()
 
     @cached_property
-    def _can_pin(self) -> bool:
+    def _can_fix(self) -> bool:
         """Whether leaving out a term only sets its coefficients to zero, and leaves a finite maximum."""
-        model, sets = self.fit._model, set(self.factors.values())
+        model, sets = self.fitted.model, set(self.factors.values())
         has_margins = all(factors - {one} in sets for factors in sets if len(factors) > 1 for one in factors)
-        same_coding = not model.design.parsed or (has_margins and all(model.design.intercepts.values()))
-        return same_coding and self.fit._estimate.limit is None and not model.basis.aliased.any()
+        same_coding = not self.fitted.problem.frame.parsed or (has_margins and all(model.design.intercepts.values()))
+        return same_coding and self.fitted.estimate.cone is None and not model.aliasing.aliased.any()
 
     def _afresh(self, dropped: Collection[str]) -> Refit:
-        model = self.fit._model
-        model = with_terms(model, [term for term in model.design.terms if term not in dropped])
-        kept = np.flatnonzero([regressor.label not in dropped for regressor in model.design.regressors])
-        return refitted(model if len(kept) == len(model.design.columns) else _with_columns(model, model.design, kept))
+        problem = with_terms(
+            self.fitted.problem, [term for term in self.fitted.model.design.terms if term not in dropped]
+        )
+        kept = [regressor.label not in dropped for regressor in problem.model.design.regressors]
+        if not all(kept):  # terms of another formula
+            problem = _with_columns(problem, problem.frame, np.flatnonzero(kept), problem.model.options.nonparallel)
+        return refitted(problem)

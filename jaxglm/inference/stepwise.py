@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from formulaic.utils.context import capture_context
 
+from jaxglm.engine.fitted import FittedModel
+from jaxglm.engine.structure import term_named
+from jaxglm.engine.threads import parallel_map, serial_blas
 from jaxglm.errors import ConvergenceError, DataError, check_choice, listing, warn
 from jaxglm.inference.refit import Refit, Submodels, widened, with_terms
-from jaxglm.model.estimate import estimate
-from jaxglm.model.fitting import warn_of_status
-from jaxglm.model.result import Fit
-from jaxglm.model.structure import term_named
-from jaxglm.model.validity import require_likelihood, require_probabilities
-from jaxglm.runtime.threads import parallel_map, serial_blas
+from jaxglm.inference.validity import require_likelihood, require_probabilities
+from jaxglm.results.fit import Fit
 
 Direction = Literal["backward", "forward", "both"]
 _TIE = 1e-7
@@ -24,25 +23,31 @@ _TIE = 1e-7
 def step(
     fit: Fit,
     direction: Direction = "backward",
-    scope: Any = None,
+    scope: str | Sequence[str] | None = None,
     criterion: Literal["aic", "bic"] = "aic",
     *,
     keep: Sequence[str] = (),
 ) -> Fit:
-    """Add or drop one term at a time while that lowers the criterion. As R's `step` and `MASS::stepAIC`.
+    """Add or drop one term at a time while that lowers the criterion, as R's `step` and `MASS::stepAIC` do.
 
-    An interaction is only in a model with its margins, and all the models use the same rows. The result's `path`
-    lists the moves. Its standard errors and p-values do not allow for the selection.
+    An interaction is only in a model with its margins, and all the models use the same rows.
 
     Args:
+        fit: The model to start from.
         direction: `"backward"`, `"forward"` or `"both"`.
         scope: Further terms that may be added, as a right side such as `"~ a * b"` or a list. Without it,
             `"forward"` starts from no terms and chooses among the fit's own.
+        criterion: `"aic"` or `"bic"`.
         keep: Terms that are never dropped.
 
-    >>> import jaxglm as jg
-    >>> jg.step(jg.fit("impairment ~ ses * life", jg.datasets.mental(), "cumulative")).formula
-    'impairment ~ ses + life'
+    Returns:
+        The chosen model, whose `path` lists the moves. Its standard errors and p-values do not allow for the selection.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses * life", jg.datasets.mental(), "cumulative")
+        >>> jg.step(fit).formula
+        'impairment ~ ses + life'
     """
     variables = capture_context(1) or {}
     require_likelihood(fit, "step", "wald_test, or penalty_path to select terms")
@@ -55,30 +60,30 @@ def step(
         raise DataError("scope holds terms to add, which direction='backward' never does. Use 'both', or see keep.")
     kept = [term_named(fit.terms, name, "keep") for name in ([keep] if isinstance(keep, str) else keep)]
     with serial_blas:
-        model = fit._model if scope is None else widened(fit._model, scope, variables, "scope")
-        models = Submodels(fit if scope is None else Fit(model, estimate(model.problem, model.options)))
+        largest = fit.inner if scope is None else FittedModel.of(widened(fit.inner.problem, scope, variables, "scope"))
+        models = Submodels(largest)
         from_nothing = scope is None and direction == "forward"
         first = [
             term
-            for term in model.design.terms
+            for term in largest.model.design.terms
             if term in fit.terms
             and (not from_nothing or any(models.factors[term] <= models.factors[one] for one in kept))
         ]
         terms, path = _search(models, first, kept, direction, criterion)
-        model = with_terms(model, terms)
-        chosen = Fit(model, estimate(model.problem, model.options))
-    warn_of_status(chosen)
-    return replace(chosen, _path=path)
+        chosen = FittedModel.of(with_terms(largest.problem, terms))
+    chosen.warn_of_status()
+    return Fit(replace(chosen, path=path))
 
 
 def _search(
     models: Submodels, terms: list[str], kept: list[str], direction: Direction, criterion: str
 ) -> tuple[list[str], pd.DataFrame]:
-    fit, candidates = models.fit, models.fit.terms
-    cost, has_intercept = 2 if criterion == "aic" else np.log(fit.nobs), fit._model.design.intercept
+    """The terms at which the search ends, and its moves."""
+    model, candidates = models.fitted.model, models.fitted.model.design.terms
+    cost, has_intercept = 2 if criterion == "aic" else np.log(model.nobs), model.design.intercept
 
     def score(refit: Refit) -> float:
-        return cost * (refit.n_params + fit.family.has_dispersion) - 2 * refit.loglik
+        return cost * (refit.n_params + model.form.family.has_dispersion) - 2 * refit.loglik
 
     def toggled(term: str) -> list[str]:
         return [other for other in candidates if (other in terms) != (other == term)]
@@ -88,7 +93,7 @@ def _search(
 
     current, failed = refit(terms, models.full), set()
     if np.isnan(current.loglik):
-        raise ConvergenceError(f"The model that step starts from has the status {current.status}.")
+        raise ConvergenceError(f"The model that step starts from has the status {current.status.label}.")
     path = [("start", "", current.n_params, score(current))]
     while True:
         drops = [term for term in models.droppable(terms) if term not in kept and (has_intercept or len(terms) > 1)]

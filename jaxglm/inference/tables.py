@@ -1,13 +1,16 @@
 """The table that every test returns."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 
-def table_of_tests(index: Any, statistic: Any, df: Any, df_resid: float = np.inf, **more: Any) -> pd.DataFrame:
+def table_of_tests(
+    index: Sequence[str] | pd.Index, statistic: ArrayLike, df: ArrayLike, df_resid: float = np.inf, **more: ArrayLike
+) -> pd.DataFrame:
     """Chi-squared tests. With a finite `df_resid`, `statistic / df` is referred to the F distribution instead."""
     statistic, df = np.maximum(np.asarray(statistic, float), 0), np.asarray(df, float)
     with np.errstate(all="ignore"):

@@ -1,24 +1,28 @@
 """What a model predicts."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.typing import ColorType
 
 import jaxglm as jg
-from jaxglm.design.column import plain_label
-from jaxglm.design.counterfactual import is_zero_one
+from jaxglm.core.backend import Array
+from jaxglm.engine.tiling import map_rows
+from jaxglm.formula.column import plain_label
+from jaxglm.formula.counterfactual import Counterfactuals, is_zero_one
 from jaxglm.inference.averages import counterfactuals
-from jaxglm.model.validity import require_rows
+from jaxglm.inference.validity import check_fit
 from jaxglm.plot import style
 
-_DASHES = ["-", "--", ":", "-."]
+_DASHES = ("-", "--", ":", "-.")
 _MARKERS = "os^D"
 _MOST_CURVES = 24
 _FEW_VALUES = 8
@@ -31,36 +35,42 @@ def probabilities(
     by: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
-    levels: Sequence[Any] | None = None,
+    levels: Sequence[Hashable] | None = None,
     level: float = 0.95,
     offset: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Predicted probabilities, or the mean response, against `x`, with pointwise confidence bands.
+    """Draw predicted probabilities, or the mean response, against `x`, with pointwise confidence bands.
 
     A line above the plot gives the values at which the other variables are held.
 
     Args:
+        fit: A fitted model that has its rows.
+        x: The variable on the horizontal axis.
         by: A second variable, for an interaction plot. A number with few values is shown at each, and any other at
             a low, a middle and a high one.
         at: Values of any variables, as in `jaxglm.grid`. The others are at their mean or commonest level.
         levels: The levels to draw; by default all, or the event of `Bernoulli`.
-        offset: Its value, where the model's offset is not a column.
+        level: The confidence level of the bands.
+        offset: The offset's value, where the model's offset is not a column.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
+        >>> jg.plot.probabilities(fit, "life", at={"ses": 1}).get_title("left")
+        'Held at ses = 1'
     """
-    require_rows(fit, "probabilities")
-    known = fit.levels or [fit._model.response.name]
-    shown, worlds = list(levels or (known[1:] if fit.family.fixed_levels else known)), counterfactuals(fit._model)
+    check_fit(fit)
+    model, worlds = fit.inner.model, counterfactuals(fit.inner.problem_for("probabilities"))
+    known = fit.levels or [model.response.name]
+    shown = list(levels or (known[1:] if fit.family.fixed_levels else known))
     if unknown := set(shown) - set(known):
         raise jg.DataError(f"levels names {unknown}, but the model's are {fit.levels}.")
-    values = {x: None, **({} if by is None else {by: None}), **(at or {})}
-    for name in (name for name in (x, by) if name in worlds.variables and values[name] is None):
-        if worlds.is_factor(column := worlds.column(name)):
-            continue
-        if is_zero_one(column):
-            values[name] = [0, 1]
-        elif name == by:
-            most = _FEW_VALUES if len(shown) == 1 else min(len(_DASHES), _MOST_CURVES // len(shown))
-            values[name] = _telling_values(column.numbers()[~column.missing], most)
+    values = _grid_values(worlds, x, by, at or {}, len(shown))
     rows = jg.grid(fit, values)
     for name in (name for name in values if name not in (x, by) and _column(rows, name).nunique() > 1):
         raise jg.DataError(f"at gives several values of {name!r}, which is neither x nor by.")
@@ -70,35 +80,23 @@ def probabilities(
     if len(shown) * len(labels) > _MOST_CURVES or (len(shown) > 1 and len(labels) > len(_DASHES)):
         raise jg.DataError("That is too many curves to read. Choose some with levels=, or with at= for by.")
 
-    by_level = len(shown) > 1 or by is None
-    palette = (
-        style.colours(len(shown), fit.family.ordinal)
-        if by_level
-        else style.colours(len(labels), groups.dtype.kind == "f")
-    )
+    # Colours tell the levels apart, and dashes the groups, unless there is only one level to show.
+    by_level, along = len(shown) > 1 or by is None, _column(rows, x)
+    n_colours, ordered = (len(shown), fit.family.ordinal) if by_level else (len(labels), groups.dtype.kind == "f")
+    palette = style.colours(n_colours, ordered)
     for turn, label in enumerate(labels):
         for place, name in enumerate(shown):
-            band = bands.xs(name, level="level")[(groups == label).to_numpy()]
+            band = pd.DataFrame(bands.xs(name, level="level")).loc[(groups == label).to_numpy()]
             nudge = 0.5 * ((turn * len(shown) + place + 0.5) / (len(shown) * len(labels)) - 0.5)
-            _draw(
-                ax,
-                _column(rows, x)[groups == label],
-                band,
-                palette[place if by_level else turn],
-                turn * by_level,
-                nudge,
-            )
+            _draw(ax, along.loc[groups == label], band, palette[place if by_level else turn], turn * by_level, nudge)
 
-    entries: dict[Any, Any] = (
-        {name: Patch(color=colour) for name, colour in zip(shown, palette, strict=True)} if len(shown) > 1 else {}
-    )
+    entries: style.Entries = {name: Patch(color=palette[place]) for place, name in enumerate(shown) if len(shown) > 1}
     for turn, label in enumerate(labels if by is not None else ()):
-        look: Any = (
-            {"color": "0.2", "linestyle": _DASHES[turn], "marker": _MARKERS[turn] * _is_factor(_column(rows, x))}
-            if by_level
-            else {"color": palette[turn]}
-        )
-        entries[f"{by} = {plain_label(label)}"] = Line2D([], [], **look)
+        if by_level:
+            line = Line2D([], [], color="0.2", linestyle=_DASHES[turn], marker=_MARKERS[turn] * _is_factor(along))
+        else:
+            line = Line2D([], [], color=palette[turn])
+        entries[f"{by} = {plain_label(label)}"] = line
     if entries:
         style.legend(ax, entries)
     quantity = (
@@ -108,7 +106,7 @@ def probabilities(
     others = rows.drop(columns=[_column(rows, name).name for name in (x, by) if name is not None])
     held = {name: column.iloc[0] for name, column in others.items()}
     if offset is not None:
-        held[fit._model.design.offset_name or "offset"] = offset
+        held[model.design.offset_name or "offset"] = offset
     ax.set_title(_caption(held), loc="left", fontsize="small", color="0.3")
     if fit.levels:
         # The margins keep a curve at exactly 0 or 1 off the frame.
@@ -117,10 +115,22 @@ def probabilities(
 
 
 def latent(fit: jg.Fit, at: Mapping[str, Any] | None = None, *, ax: Axes | None = None) -> Axes:
-    """The latent distribution of a `Cumulative` model, cut into the levels at the thresholds.
+    """Draw the latent distribution of a `Cumulative` model, cut into the levels at the thresholds.
 
     Args:
-        at: As in `jaxglm.grid`. There is a distribution for each row, one above another; by default one typical row.
+        fit: A `Cumulative` model with parallel slopes that has its rows.
+        at: Values of any variables, as in `jaxglm.grid`. There is a distribution for each row of that grid, one
+            above another; by default one typical row.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
+        >>> [label.get_text() for label in jg.plot.latent(fit, {"ses": [0, 1]}).get_yticklabels()]
+        ['ses = 0', 'ses = 1']
     """
     family, rows = fit.family, jg.grid(fit, dict(at or {}))
     if not isinstance(family, jg.Cumulative) or fit.nonparallel or not fit.converged or len(rows) > _MOST_CURVES:
@@ -131,14 +141,12 @@ def latent(fit: jg.Fit, at: Mapping[str, Any] | None = None, *, ax: Axes | None 
         min(cuts[0] - 1, *(centres - reach[0] * spreads)), max(cuts[-1] + 1, *(centres + reach[1] * spreads)), 600
     )
     steps = np.union1d(steps, cuts)
-    slope = jax.grad(lambda z: jax.numpy.exp(family.distribution.log_cdf(z)).sum())
-    densities = np.asarray(slope((steps - centres[:, None]) / spreads[:, None])) / spreads[:, None]
+    z = (steps - centres[:, None]) / spreads[:, None]
+    densities = map_rows(_density, (family,), 16, fit.inner.model.placement, z.ravel()).reshape(z.shape)
+    densities = densities / spreads[:, None]
 
-    ax, palette, edges = (
-        style.axes(ax, 2.4 + 0.8 * len(rows)),
-        style.colours(len(fit.levels), True),
-        np.r_[-np.inf, cuts, np.inf],
-    )
+    ax, palette = style.axes(ax, 2.4 + 0.8 * len(rows)), style.colours(len(fit.levels), True)
+    edges = np.r_[-np.inf, cuts, np.inf]
     for base, density in enumerate(0.92 * densities / densities.max()):
         for colour, low, high in zip(palette, edges[:-1], edges[1:], strict=True):
             part = (steps >= low) & (steps <= high)
@@ -152,6 +160,10 @@ def latent(fit: jg.Fit, at: Mapping[str, Any] | None = None, *, ax: Axes | None 
     return ax
 
 
+def _density(family: jg.Cumulative, z: Array) -> Array:
+    return jax.grad(lambda z: jnp.exp(family.distribution.log_cdf(z)).sum())(z)
+
+
 def _latent_scale(fit: jg.Fit, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The thresholds, and each row's location and scale, from z = (threshold - location) / scale."""
     cuts, z = fit.thresholds.to_numpy(), fit.predict(rows, "link").to_numpy()
@@ -161,21 +173,32 @@ def _latent_scale(fit: jg.Fit, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarr
     return cuts, cuts[0] - spreads * z[:, 0], spreads
 
 
-def _bands(fit: jg.Fit, rows: pd.DataFrame, level: float, offset: Any) -> pd.DataFrame:
+def _grid_values(
+    worlds: Counterfactuals, x: str, by: str | None, at: Mapping[str, object], n_shown: int
+) -> dict[str, object]:
+    """What to ask of `jaxglm.grid`, where None stands for every level or the whole range."""
+    values: dict[str, object] = {x: None, **({} if by is None else {by: None}), **at}
+    for name in (x, by):
+        if name not in worlds.variables or values[name] is not None or worlds.is_factor(column := worlds.column(name)):
+            continue
+        if is_zero_one(column):
+            values[name] = [0, 1]
+        elif name == by:
+            most = _FEW_VALUES if n_shown == 1 else min(len(_DASHES), _MOST_CURVES // n_shown)
+            values[name] = _telling_values(column.numbers()[~column.missing], most)
+    return values
+
+
+def _bands(fit: jg.Fit, rows: pd.DataFrame, level: float, offset: np.ndarray | None) -> pd.DataFrame:
     """A fit without standard errors gets curves without bands."""
     if not isinstance(fit.penalty, jg.ElasticNet):
         return jg.predict_interval(fit, rows, level, offset=offset)
     fitted = pd.DataFrame(fit.predict(rows, "probs" if fit.levels else "response", offset=offset))
-    return pd.DataFrame(
-        {
-            "estimate": fitted.rename_axis(columns="level").stack(future_stack=True),
-            "conf_low": np.nan,
-            "conf_high": np.nan,
-        }
-    )
+    estimate = fitted.rename_axis(columns="level").stack(future_stack=True)
+    return pd.DataFrame({"estimate": estimate, "conf_low": np.nan, "conf_high": np.nan})
 
 
-def _draw(ax: Axes, x: pd.Series, band: Any, colour: Any, look: int, nudge: float) -> None:
+def _draw(ax: Axes, x: pd.Series, band: pd.DataFrame, colour: ColorType, look: int, nudge: float) -> None:
     estimate, low, high = (band[name].to_numpy() for name in ("estimate", "conf_low", "conf_high"))
     if not _is_factor(x):
         ax.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
@@ -205,7 +228,7 @@ def _telling_values(x: np.ndarray, most: int) -> np.ndarray:
     return np.where((rounded > seen[0]) & (rounded < seen[-1]), rounded, chosen)
 
 
-def _caption(held: Mapping[Any, Any]) -> str:
+def _caption(held: Mapping[Hashable, object]) -> str:
     parts = [
         f"{name} = {value:.5g}" if isinstance(value, float) else f"{name} = {value}" for name, value in held.items()
     ]
@@ -214,6 +237,6 @@ def _caption(held: Mapping[Any, Any]) -> str:
     return style.text(textwrap.fill(f"Held at {', '.join(parts)}", 80)) if parts else ""
 
 
-def _column(rows: pd.DataFrame, name: str) -> Any:
+def _column(rows: pd.DataFrame, name: str) -> pd.Series:
     """A fit from a table of arrays calls its columns x0, x1, ..."""
-    return rows[name] if name in rows else rows.iloc[:, int(name[1:])]
+    return rows.loc[:, name] if name in rows else rows.iloc[:, int(name[1:])]

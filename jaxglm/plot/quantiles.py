@@ -12,9 +12,23 @@ _MOST_POINTS = 4000
 
 
 def residual_qq(fit: jg.Fit, *, seed: int | None = 0, ax: Axes | None = None) -> Axes:
-    """Randomised quantile residuals against the standard normal, with a pointwise 95% band.
+    """Draw randomised quantile residuals against the standard normal, with a pointwise 95% band.
 
     A row of frequency weight f gives f points.
+
+    Args:
+        fit: A fitted model that has its rows.
+        seed: It fixes the random numbers of the residuals.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> fit = jg.fit("impairment ~ ses + life", jg.datasets.mental(), "cumulative")
+        >>> len(jg.plot.residual_qq(fit).lines[-1].get_ydata())
+        40
     """
     values = np.sort(jg.residuals(fit, "quantile", seed, by_unit=True).dropna().to_numpy())
     ranks, *expected = _order_statistics(len(values))
@@ -24,7 +38,22 @@ def residual_qq(fit: jg.Fit, *, seed: int | None = 0, ax: Axes | None = None) ->
 
 
 def scan_qq(scan: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """A scan's p-values against uniform ones, with a pointwise 95% band and the genomic inflation factor."""
+    """Draw a scan's p-values against uniform ones, with a pointwise 95% band and the genomic inflation factor.
+
+    Args:
+        scan: The result of `jaxglm.scan`, of which only the column `neg_log10_p` is read.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> data = jg.datasets.mental()
+        >>> found = jg.scan(jg.fit("impairment ~ ses", data, "cumulative"), data[["life"]])
+        >>> jg.plot.scan_qq(found).get_ylabel()
+        'Observed -log10 p'
+    """
     values = -np.sort(-scan["neg_log10_p"].dropna().to_numpy())
     if not len(values):
         raise jg.DataError("The scan has no p-value to draw.")

@@ -10,6 +10,7 @@ from jaxglm.core.families.custom import Custom
 from jaxglm.core.families.gaussian import Gaussian
 from jaxglm.core.families.numeric import NumericFamily
 from jaxglm.core.families.poisson import Poisson
+from jaxglm.core.snapshot import Snapshot
 from jaxglm.errors import DataError, check_choice
 
 __all__ = [
@@ -40,9 +41,10 @@ BY_NAME: dict[str, Family] = {
 
 
 def as_family(family: str | Family) -> Family:
+    """The family that the user means, with any functions of theirs read as they are now."""
     if isinstance(family, Family):
         family.check()
-        return family
+        return family.with_functions(Snapshot.of)
     if isinstance(family, type) and issubclass(family, Family):
         raise DataError(f"Pass an instance of the family: {family.__name__}(), with the parentheses.")
     check_choice("family", family, BY_NAME)

@@ -2,20 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxglm.core.backend import namespace
-from jaxglm.core.fingerprint import fingerprint
+from jaxglm.core.backend import Array, Scalar, namespace
 from jaxglm.core.links import Link, as_link
+from jaxglm.core.snapshot import FunctionChange
 
 #: An array (splits, rows), or for a family that `brackets`, a pair of arrays (rows,).
-Predictors = Any
+Predictors = Any  # which of the two is fixed by the family, not by the type
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,13 @@ class Family(ABC):
     numeric: ClassVar[bool] = False
     #: The response is not negative, and should be whole.
     counts_events: ClassVar[bool] = False
-    #: `loglik` is for a variance of 1, and the true one is estimated from the deviance.
+    #: The mean is the exponential of z, so an offset is the log of an exposure.
+    has_log_link: ClassVar[bool] = False
+    #: `relative_loglik` is for a dispersion of 1, and the true one is estimated from Pearson's residuals.
     has_dispersion: ClassVar[bool] = False
-    #: Nothing is known of the response's distribution but `loglik`.
+    #: `relative_loglik` is a quadratic in z, which is in the units of the response: least squares.
+    is_quadratic: ClassVar[bool] = False
+    #: Nothing is known of the response's distribution but its log-likelihood.
     is_opaque: ClassVar[bool] = False
 
     @property
@@ -55,18 +58,28 @@ class Family(ABC):
         return False
 
     @property
+    def is_concave(self) -> bool:
+        """The log-likelihood is concave in z, so that any maximum is the highest."""
+        return self.canonical
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        """A row that is predicted very badly costs little, so a steeper fit that gives it up may be better."""
+        return False
+
+    @property
     def predictor_names(self) -> tuple[str, ...]:
-        """Where they are not splits or levels."""
+        """The names of the linear predictors, where they do not stand for splits or levels."""
         return ()
 
     @property
     def other_predictors(self) -> tuple[str, ...]:
-        """Those that the main formula does not reach."""
+        """The names of the predictors that the main formula does not reach."""
         return self.predictor_names[1:]
 
-    def fingerprint(self) -> str:
-        """Of any functions that the user gave."""
-        return ""
+    def with_functions(self, change: FunctionChange) -> "Family":
+        """The family with `change` applied to each function that the user wrote."""
+        return self
 
     def n_predictors(self, n_levels: int) -> int:
         return n_levels - 1
@@ -75,42 +88,56 @@ class Family(ABC):
         """Refuse a family that is wrongly put together."""
 
     @abstractmethod
-    def loglik(self, z: Predictors, y: Array) -> Array:
-        """Minus half of each row's deviance. For a response with levels, that is its log-likelihood."""
+    def relative_loglik(self, z: Predictors, y: Array) -> Array:
+        """Each row's log-likelihood less that of the saturated model, which is minus half its deviance.
 
-    def saturated(self, y: Any) -> Any:
-        """What `loglik` leaves out of each row's log-likelihood, as it does not depend on the predictors."""
+        For a response with levels, that is simply the log of the probability of the row's level.
+        """
+
+    def saturated_loglik(self, y: Array) -> Array:
+        """The part of each row's log-likelihood that does not depend on the predictors."""
         return 0 * y
 
-    def full_loglik(self, loglik: Any, total_weight: Any) -> Any:
-        """The log-likelihood to report, from the weighted sum of `loglik` and `saturated`."""
-        return loglik
+    def full_loglik(self, relative: Scalar, saturated: Scalar, total_weight: Scalar) -> Scalar:
+        """The log-likelihood to report, from the weighted sums of its two parts.
+
+        With a dispersion it is NaN, so that there is no AIC, unless the family says how the dispersion enters.
+        """
+        return relative + (np.nan if self.has_dispersion else saturated)
+
+    def information_scale(self, mean: Scalar) -> Scalar:
+        """Roughly the information in one row whose response has this mean. Tolerances follow it."""
+        return 1
 
     def has_limits(self, per_split: bool) -> bool:
-        """Whether `contests` describe every way in which the likelihood can rise for ever."""
+        """Whether `dominance_pairs` describe every way in which the likelihood can rise for ever."""
         return True
 
-    def contests(self, y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
-        """Winners and losers, each (contests, rows). A row's likelihood falls if a loser gains in `level_scores`."""
+    def dominance_pairs(self, y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of levels as winners and losers, each (pairs, rows). A row's likelihood falls if a loser gains."""
         return against_all(y, n_levels)
 
     def limit_loglik(self, z: Predictors, y: Array, possible: Array) -> Array:
-        """`loglik` in a limit where the levels that are not `possible` (levels, rows) have lost their contests."""
+        """`relative_loglik` in a limit where only the `possible` levels, as (levels, rows), keep any probability."""
         raise NotImplementedError
 
     def probs(self, z: Array) -> Array | None:
-        """Of every level, as (levels, rows), if there is a quicker way than `loglik` of each."""
+        """Every level's probability, as (levels, rows), if the family has a quicker way than its likelihood."""
         return None
 
     @abstractmethod
-    def start(self, observed: Any) -> Any:
+    def start(self, observed: Array) -> Array:
         """Intercepts that roughly reproduce the `observed` counts of the levels, or the mean of a numeric response."""
+
+    def further_starts(self, mean: Scalar, spread: Scalar) -> list[Array]:
+        """Intercepts to try if the iteration fails from `start`, given the response's mean and spread."""
+        return []
 
     @abstractmethod
     def equation(self, response: str, levels: Sequence[str]) -> list[str]:
         """The model and the meaning of its signs, in lines of text."""
 
-    def level_scores(self, z: Any) -> Any:
+    def level_scores(self, z: Array) -> Array:
         """Linear scores (levels, rows): as z is scaled up, the levels that score highest take all the probability."""
         xp = namespace(z)
         return xp.concatenate([xp.zeros_like(z[:1]), z])
@@ -127,6 +154,8 @@ class Family(ABC):
 
 @dataclass(frozen=True)
 class LinkedFamily(Family, ABC):
+    """A family in which a link F turns each linear predictor into a probability."""
+
     link: str | Link = "logit"
 
     def __post_init__(self) -> None:
@@ -136,9 +165,16 @@ class LinkedFamily(Family, ABC):
     def distribution(self) -> Link:
         return as_link(self.link)
 
-    def fingerprint(self) -> str:
-        link = self.link
-        return "" if isinstance(link, str) else fingerprint(lambda z: (link.log_cdf(z), link.log_sf(z)), np.zeros(1))
+    @property
+    def is_concave(self) -> bool:
+        return not self.has_heavy_tails
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        return self.link not in ("logit", "probit", "cloglog", "loglog")
+
+    def with_functions(self, change: FunctionChange) -> Self:
+        return self if isinstance(self.link, str) else replace(self, link=self.link.with_functions(change))
 
     def __str__(self) -> str:
         return f"{self.title}, {self.distribution.name} link"
@@ -157,17 +193,17 @@ class OrdinalFamily(LinkedFamily, ABC):
         """The probability that F gives at split j, with {0} for the response."""
 
     @abstractmethod
-    def lower_shares(self, counts: Any) -> Any:
+    def lower_shares(self, counts: Array) -> Array:
         """That probability at each split, as observed in the `counts` of the levels."""
 
     def limit_loglik(self, z: Predictors, y: Array, possible: Array) -> Array:
         if self.brackets:
             below, above = jnp.take_along_axis(possible, jnp.stack([jnp.maximum(y - 1, 0), y + 1]), 0, mode="clip")
-            return self.loglik((jnp.where(below, z[0], -jnp.inf), jnp.where(above, z[1], jnp.inf)), y)
+            return self.relative_loglik((jnp.where(below, z[0], -jnp.inf), jnp.where(above, z[1], jnp.inf)), y)
         below, above = jnp.where(possible[:-1], z, -jnp.inf), jnp.where(possible[1:], z, jnp.inf)
-        return self.loglik(jnp.where(split_numbers(z) < y, below, above), y)
+        return self.relative_loglik(jnp.where(split_numbers(z) < y, below, above), y)
 
-    def start(self, observed: Any) -> Any:
+    def start(self, observed: Array) -> Array:
         return self.distribution.quantile(self.lower_shares(observed))
 
     def equation(self, response: str, levels: Sequence[str]) -> list[str]:
@@ -176,7 +212,7 @@ class OrdinalFamily(LinkedFamily, ABC):
             "A positive slope means higher levels.",
         ]
 
-    def level_scores(self, z: Any) -> Any:
+    def level_scores(self, z: Array) -> Array:
         return super().level_scores(-namespace(z).cumsum(z, axis=0))
 
     def intercept_names(self, levels: Sequence[str]) -> list[str]:
@@ -184,12 +220,13 @@ class OrdinalFamily(LinkedFamily, ABC):
 
 
 def against_all(y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+    """`dominance_pairs` in which each row's level meets every other."""
     losers = (y + np.arange(1, n_levels)[:, None]) % n_levels
     return np.broadcast_to(y, losers.shape), losers
 
 
 def against_neighbours(y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """An end level meets itself, which is no contest."""
+    """`dominance_pairs` in which each row's level meets those beside it. An end meets itself, which is harmless."""
     losers = np.clip(y + np.array([[-1], [1]]), 0, n_levels - 1)
     return np.broadcast_to(y, losers.shape), losers
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
-from jaxglm.core.backend import namespace
+from jaxglm.core.backend import Array, namespace
 from jaxglm.core.families.base import Family, split_numbers
 
 
@@ -34,7 +33,19 @@ def _against_leader(scores: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Categorical(Family):
-    """log(p_j / p_reference) = x'b_j. As R's `nnet::multinom`. In `jaxglm.core` the reference is level 0."""
+    """Multinomial logistic regression, for levels with no order: `log(p_j / p_reference) = intercept_j + x'b_j`.
+
+    Each level but the reference has its own intercept and slopes, and a positive slope favours it over the reference.
+    The option `reference` chooses that level; in `jaxglm.core` it is level 0. It is R's `nnet::multinom`.
+
+    Examples:
+        With intercepts of 0 and slopes of 1 and -1, these are the chances of the three levels at x = 1.
+
+        >>> import jaxglm as jg
+        >>> fitted = jg.core.probs([0.0, 0.0, 1.0, -1.0], [[1.0]], None, jg.Categorical(), n_levels=3)
+        >>> [round(value, 3) for value in fitted[0].tolist()]
+        [0.245, 0.665, 0.09]
+    """
 
     title = "Categorical"
     slopes_per_level = True
@@ -43,7 +54,7 @@ class Categorical(Family):
     def canonical(self) -> bool:
         return True
 
-    def loglik(self, z: Array, y: Array) -> Array:
+    def relative_loglik(self, z: Array, y: Array) -> Array:
         return log_share(self.level_scores(z), y)
 
     def limit_loglik(self, z: Array, y: Array, possible: Array) -> Array:
@@ -52,7 +63,7 @@ class Categorical(Family):
     def probs(self, z: Array) -> Array:
         return shares(self.level_scores(z))
 
-    def start(self, observed: Any) -> Any:
+    def start(self, observed: Array) -> Array:
         return namespace(observed).log(observed[1:] / observed[0])
 
     def equation(self, response: str, levels: Sequence[str]) -> list[str]:

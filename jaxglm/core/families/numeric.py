@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import jax
 import numpy as np
-from jax import Array
 
+from jaxglm.core.backend import Array, Scalar
 from jaxglm.core.families.base import Family
 from jaxglm.errors import DataError
 
@@ -15,7 +16,7 @@ Draw = Callable[[np.random.Generator], np.ndarray]
 
 @dataclass(frozen=True)
 class NumericFamily(Family, ABC):
-    """`y` is the response itself, and there are no levels."""
+    """A family whose response is a number, such as a count or an amount, and not one of some levels."""
 
     numeric = True
     splits_stand_alone = True
@@ -26,16 +27,23 @@ class NumericFamily(Family, ABC):
     def intercept_names(self, levels: Sequence[str]) -> list[str]:
         return ["Intercept"]
 
+    def has_limits(self, per_split: bool) -> bool:
+        return False
+
     @abstractmethod
     def expectation(self, z: Array) -> Array:
         """Each row's mean response."""
 
     @abstractmethod
     def sampler(self, z: np.ndarray, dispersion: float) -> Draw:
-        """What draws a new response for each row."""
+        """What draws a new response for each row from a NumPy generator."""
 
-    def variance(self, mean: np.ndarray) -> np.ndarray:
-        """Up to the dispersion."""
+    def draw(self, key: jax.Array, z: Array, dispersion: Scalar) -> Array:
+        """A new response for each row from a JAX key, in a way that can be traced."""
+        raise DataError(f"The {self.title} family cannot draw its response in JAX.")
+
+    def variance(self, mean: Array) -> Array:
+        """The variance function V, such that the response's variance is the dispersion times V(mean)."""
         raise DataError(f"The {self.title} family does not know the variance of its response.")
 
     def tails(self, y: np.ndarray, mean: np.ndarray, dispersion: float) -> tuple[np.ndarray, ...]:

@@ -1,0 +1,143 @@
+"""The results of a batch as they come in: from the driver, or from single fits."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.core.solution import Status
+from jaxglm.engine.batch.kernel import MemberFits
+from jaxglm.engine.fitted import FittedModel
+from jaxglm.engine.problem import Problem
+from jaxglm.engine.progress import ProgressBar
+from jaxglm.engine.single import Estimate
+from jaxglm.errors import ConvergenceError, DataError, TooFewLevels, listing, warn
+from jaxglm.formula.limits import MAX_PARAMETERS, fits_in_memory
+
+_PENDING = -1
+# The order in which a warning counts them.
+_FAILURES = (Status.SEPARATION, Status.CROSSING, Status.NOT_CONVERGED, Status.TOO_FEW)
+
+
+class BatchResults:
+    """A row for each member and a column for each of `names`. Whatever is not filled in stays NaN."""
+
+    NUMBERS = ("coef", "cov", "loglik", "deviance", "df")
+
+    def __init__(
+        self, n_members: int, names: list[str], bar: ProgressBar | None = None, keeps_cov: bool = True
+    ) -> None:
+        if keeps_cov and (len(names) > MAX_PARAMETERS or not fits_in_memory(8 * n_members * len(names) ** 2)):
+            raise DataError(
+                f"The covariances of {n_members:,} members with {len(names):,} coefficients each are over the limit "
+                "of what one batch can hold. Use fewer terms, or fit the members in several calls."
+            )
+        self.names = pd.Index(names)
+        self.coef = np.full((n_members, len(names)), np.nan)
+        self.cov = np.full((n_members if keeps_cov else 0, len(names), len(names)), np.nan)
+        self.loglik, self.deviance = np.full((2, n_members), np.nan)
+        self.df = np.full(n_members, np.inf)  # of t
+        self.status = np.full(n_members, _PENDING, np.int8)  # each is a `Status`
+        self.degenerate = np.zeros(n_members, bool)  # some coefficient rests on one cluster
+        self._position = {name: position for position, name in enumerate(names)}
+        self._bar = bar
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_bar": None}
+
+    def keep(self, numbers: np.ndarray, names: list[str], fits: MemberFits) -> None:
+        """Record members from the driver, whose coefficients have these `names`."""
+        found, absent = fits.solution, ~fits.estimated
+        coef, cov = found.params, found.cov if len(self.cov) else None
+        if absent.any():
+            coef = np.where(absent, np.nan, coef)
+            cov = None if cov is None else np.where(absent[:, None] | absent[:, :, None], np.nan, cov)
+        self._keep_coefficients(numbers, names, np.asarray(coef), None if cov is None else np.asarray(cov))
+        self.loglik[numbers], self.deviance[numbers], self.df[numbers] = found.loglik, fits.deviance, fits.df_test
+        self.mark(numbers, np.asarray(found.status))
+
+    def _keep_single(self, number: np.ndarray, fitted: FittedModel) -> None:
+        model, cov = fitted.model, fitted.cov[None] if len(self.cov) else None
+        self._keep_coefficients(number, model.names, fitted.coef[None], cov)
+        self.loglik[number], self.deviance[number] = fitted.statistics.loglik, -2 * fitted.estimate.loglik
+        self.df[number] = model.df_test
+        if cov is not None:
+            self.degenerate[number] = any(
+                model.names[place] in self._position for place in np.flatnonzero(fitted.degenerate)
+            )
+        self.mark(number, fitted.status)
+
+    def _keep_coefficients(
+        self, numbers: np.ndarray, names: list[str], coef: np.ndarray, cov: np.ndarray | None
+    ) -> None:
+        if names == list(self._position):
+            self.coef[numbers] = coef
+            if cov is not None:
+                self.cov[numbers] = cov
+            return
+        source = [place for place, name in enumerate(names) if name in self._position]
+        target = np.array([self._position[names[place]] for place in source], int)
+        self.coef[np.ix_(numbers, target)] = coef[:, source]
+        if cov is not None:
+            self.cov[np.ix_(numbers, target, target)] = cov[:, source][:, :, source]
+
+    def take_over(self, numbers: np.ndarray, other: "BatchResults") -> None:
+        for name in (*self.NUMBERS, "status", "degenerate"):
+            getattr(self, name)[numbers] = getattr(other, name)
+
+    def mark(self, numbers: np.ndarray, status: Status | np.ndarray) -> None:
+        self.status[numbers] = status
+        if self._bar is not None:
+            self._bar.update(len(numbers))
+
+    def pending(self, among: np.ndarray | None = None) -> np.ndarray:
+        return np.flatnonzero(self.status == _PENDING) if among is None else among[self.status[among] == _PENDING]
+
+    def fit_singly(
+        self,
+        problem_of: Callable[[int], Problem],
+        among: np.ndarray | None = None,
+        solve: Callable[[int, Problem], Estimate] | None = None,
+    ) -> None:
+        """Fit each pending member by itself, by default as `fit` would."""
+        for number in self.pending(among)[:, None]:
+            try:
+                problem = problem_of(int(number[0]))
+            except TooFewLevels:
+                self.mark(number, Status.TOO_FEW)
+                continue
+            try:
+                self._keep_single(number, FittedModel.of(problem, solve and solve(int(number[0]), problem)))
+            except (ConvergenceError, DataError):
+                self.mark(number, Status.NOT_CONVERGED)
+
+    def labelled_status(self, keys: pd.Index) -> pd.Series:
+        labels = np.array([status.label for status in Status], object)
+        return pd.Series(labels[self.status], keys, name="status", dtype=str)
+
+    def warn_of_failures(
+        self, keys: pd.Index, members: str, incomplete: np.ndarray | np.bool_ | bool = False, advice: str = ""
+    ) -> None:
+        """One warning for all. `incomplete` members are sound, but lack some coefficients."""
+        failed = self.status != Status.OK
+        sentences = []
+        if failed.any():
+            counts = Counter(self.status[failed].tolist())
+            causes = ", ".join(f"{counts[status]:,} {status.label}" for status in _FAILURES if counts[status])
+            sentences.append(
+                f"{failed.sum():,} of {len(keys):,} {members} are not ok ({causes}): {listing(keys[failed], 5)}. "
+                f"See status. {advice}".strip()
+            )
+        if (lacking := incomplete & ~failed).any():
+            sentences.append(
+                f"In {lacking.sum():,} of {len(keys):,} {members} some coefficients are NaN, as their rows lack a "
+                f"level or a column does not vary: {listing(keys[lacking], 5)}."
+            )
+        if self.degenerate.any():
+            sentences.append(
+                f"In {self.degenerate.sum():,} of {len(keys):,} {members} some standard errors are NaN, as their "
+                f"estimates rest on too few clusters or rows for a sandwich: {listing(keys[self.degenerate], 5)}."
+            )
+        if sentences:
+            warn(" ".join(sentences))

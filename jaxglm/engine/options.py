@@ -1,0 +1,204 @@
+"""The options that every way of fitting shares."""
+
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.core import newton
+from jaxglm.core.covariance import ROBUST
+from jaxglm.core.families import Family
+from jaxglm.core.model_options import ModelKeywords, ModelOptions, check_names, firth_refusal
+from jaxglm.core.penalties import ElasticNet, Firth
+from jaxglm.engine.placement import DeviceSpec, Precision, portable, precision_scope
+from jaxglm.errors import DataError, check_choice, check_count, listing
+from jaxglm.formula.design import Design
+from jaxglm.formula.reading import Request
+from jaxglm.formula.response import Needs
+
+#: The name of a column, or a value for each row.
+PerRow = Any
+
+#: For the solvers that use no Hessian.
+_MOST_FIRST_ORDER_STEPS = 2000
+
+
+class FitKeywords(ModelKeywords, total=False):
+    weights: PerRow
+    sampling_weights: PerRow
+    offset: PerRow
+    levels: Sequence[Hashable] | None
+    reference: Hashable
+    cov: Literal["observed", "expected", "sandwich"] | None
+    cluster: PerRow
+    missing: Literal["drop", "raise"]
+    solver: Any
+    start: Any
+    max_iter: int | None
+    tol: float | None
+    dtype: Precision
+    devices: DeviceSpec
+
+
+@dataclass(frozen=True)
+class Options(ModelOptions):
+    """The model's options, and those for its rows, its covariance and its solver. `cov` names the kind in use."""
+
+    weights: PerRow = None
+    sampling_weights: PerRow = None
+    offset: PerRow = None
+    levels: Sequence[Hashable] | None = None
+    reference: Hashable = None
+    cov: Any = None
+    cluster: PerRow = None
+    missing: str = "drop"
+    solver: Any = None
+    start: Any = None
+    max_iter: int | None = None
+    tol: float | None = None
+    dtype: Precision = "float64"
+    devices: DeviceSpec = None
+    cov_is_default: bool = False
+
+    @classmethod
+    def of_fit(cls, family: str | Family, keywords: Mapping[str, Any]) -> "Options":
+        """From the user's `FitKeywords`."""
+        check_names(keywords, FitKeywords.__annotations__)
+        own = {name: value for name, value in keywords.items() if name not in ModelKeywords.__annotations__}
+        of_model = {name: value for name, value in keywords.items() if name not in own}
+        with precision_scope():
+            given = cls(**vars(ModelOptions.read(family, of_model, own.get("offset") is not None)), **own)
+        given._check_values()
+        return replace(given, cov=given._covariance_kind(), cov_is_default=given.cov is None)
+
+    @classmethod
+    def of_batch(cls, family: str | Family, keywords: Mapping[str, Any]) -> "Options":
+        options = cls.of_fit(family, keywords)
+        if options.start is not None:
+            raise DataError("A batch takes no start: each member starts from its own rows.")
+        return options
+
+    @property
+    def for_members(self) -> "Options":
+        """What is left to apply once the rows and levels are settled."""
+        settled = ("weights", "sampling_weights", "offset", "cluster", "levels", "reference", "start")
+        return replace(self, missing="drop", **dict.fromkeys(settled))
+
+    def for_design(self, design: Design) -> "Options":
+        """Proportions without trials have no known variance, so they need the sandwich."""
+        if not design.fractional or self.is_robust or isinstance(self.penalty, ElasticNet):
+            return self
+        if not self.cov_is_default:
+            raise DataError(f"cov={self.cov!r} needs the trials behind the proportions. Pass them as weights.")
+        return replace(self, cov="sandwich")
+
+    @property
+    def for_refits(self) -> "Options":
+        """How the fit itself was iterated need not suit other models."""
+        return replace(self, tol=None, max_iter=None, solver=None)
+
+    @cached_property
+    def needs(self) -> Needs:
+        family = self.family
+        spaced_by = f"slopes of the {family.title} family" if family.needs_every_level else None
+        return Needs(
+            family.title,
+            family.fixed_levels,
+            family.ordinal,
+            family.slopes_per_level,
+            family.numeric,
+            family.counts_events,
+            family.has_dispersion,
+            flat_cost=family.brackets and not self.nonparallel,
+            spaced_by=self.spacing or spaced_by,
+        )
+
+    @property
+    def spacing(self) -> str | None:
+        """The option, if any, that refers to the positions of the splits."""
+        if isinstance(self.nonparallel, Mapping) and any(self.nonparallel.values()):
+            return "scores of nonparallel"
+        return None if self.thresholds == "flexible" else f"{self.thresholds} thresholds"
+
+    @property
+    def request(self) -> Request:
+        return Request(
+            self.needs,
+            self.weights,
+            self.sampling_weights,
+            self.offset,
+            self.cluster,
+            self.other_formulas,
+            self.missing,
+            self.levels is not None,
+        )
+
+    @property
+    def is_robust(self) -> bool:
+        """The covariance does not rest on the likelihood being right, so likelihood ratios are not calibrated."""
+        return self.cov in ROBUST
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Devices and Optax optimisers belong to a process. Neither changes an answer."""
+        return vars(self) | {
+            "devices": portable(self.devices),
+            "solver": self.solver if isinstance(self.solver, str) else None,
+        }
+
+    def most_steps(self, first_order: bool = False) -> int:
+        return self.max_iter or (_MOST_FIRST_ORDER_STEPS if first_order else newton.MAX_ITER)
+
+    def _check_values(self) -> None:
+        family, penalty = self.family, self.penalty
+        check_choice("missing", self.missing, ("drop", "raise"))
+        if self.max_iter is not None:
+            check_count("max_iter", self.max_iter)
+        if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 < self.tol <= 1):
+            raise DataError(f"tol={self.tol!r} should be a positive fraction of a standard error, such as 1e-6.")
+        if self.solver is not None and not (hasattr(self.solver, "init") and hasattr(self.solver, "update")):
+            check_choice("solver", self.solver, ("newton", "lbfgs"))
+        if family.numeric and (self.levels is not None or self.reference is not None):
+            raise DataError(f"The {family.title} family has a numeric response, so it takes no levels or reference.")
+        if self.solver not in (None, "newton") and (isinstance(penalty, Firth) or (penalty and penalty.l1_ratio)):
+            raise DataError(f"penalty={penalty!r} needs solver='newton'. The others take only a ridge penalty.")
+        if isinstance(penalty, Firth) and self.sampling_weights is not None:
+            raise firth_refusal("sampling_weights, as it would depend on their scale")
+
+    def _covariance_kind(self) -> str:
+        robust = [name for name in ("cluster", "sampling_weights") if getattr(self, name) is not None]
+        if self.cov is not None:
+            check_choice("cov", self.cov, ("observed", "expected", "sandwich"))
+            if isinstance(self.penalty, ElasticNet):
+                raise DataError("cov has no meaning with ElasticNet, whose estimates have no standard errors.")
+            if robust and self.cov != "sandwich":
+                raise DataError(f"{robust[0]} needs the sandwich covariance, so leave out cov={self.cov!r}.")
+            if self.cov == "expected" and self.family.is_opaque:
+                raise DataError(
+                    "cov='expected' has no meaning for a Custom family, whose expected information is unknown."
+                )
+        return "cluster" if self.cluster is not None else "sandwich" if robust else self.cov or "observed"
+
+    def starting_values(self, names: list[str], needed: np.ndarray) -> np.ndarray | None:
+        """`start` in the order of `names`. Values that are not `needed` become zero."""
+        start = self.start
+        if start is None:
+            return None
+        if isinstance(start, Mapping | pd.Series):
+            if set(start.keys()) != set(names):
+                raise DataError(f"start and the coefficients differ in {listing(set(start.keys()) ^ set(names))}.")
+            start = [start[name] for name in names]
+        values = np.asarray(start)
+        if values.shape != (len(names),) or values.dtype.kind not in "iuf" or not np.isfinite(values[needed]).all():
+            raise DataError(f"start must hold a finite number for each of {len(names)} coefficients: {listing(names)}.")
+        return np.where(needed, values, 0.0)
+
+
+def check_seed(seed: Any) -> int:
+    """`seed`, or a new one for None."""
+    if seed is not None and (not isinstance(seed, numbers.Integral) or int(seed) < 0):
+        raise DataError(f"seed={seed!r} should be a whole number that is not negative.")
+    return int(np.random.default_rng().integers(2**63) if seed is None else seed)

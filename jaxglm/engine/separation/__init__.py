@@ -1,0 +1,1 @@
+"""Settling exactly whether a likelihood rises for ever, and in which directions."""

@@ -1,1 +1,0 @@
-"""One model: fitting it, and describing and predicting from the result."""

@@ -1,0 +1,1 @@
+"""What users get back: `Fit` and `Fits`, with their predictions and summaries."""
