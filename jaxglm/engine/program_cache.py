@@ -94,7 +94,8 @@ def load(key: str, device: Device) -> jax.stages.Compiled | None:
         with suppress(OSError):
             os.utime(path)  # the entries that were used longest ago are the first to go
         _load_lapack()
-        return serialize_executable.deserialize_and_load(*pickle.loads(entry), device.client, [device])
+        code, arguments, results = pickle.loads(entry)
+        return serialize_executable.deserialize_and_load(code, arguments, results, device.client, [device])
     return None
 
 
