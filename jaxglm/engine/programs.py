@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from jaxglm.core.backend import is_accelerator, targeting
 from jaxglm.engine import program_cache
@@ -80,7 +80,7 @@ class Program:
             return self.function(*self.constants, *jax.tree.unflatten(structure, leaves))
 
         flat.__name__ = self.function.__name__
-        there = SingleDeviceSharding(self.device)
+        there = make_single_device_sharding(self.device)
         with precision_scope(), targeting(self.device.platform):
             shapes = (jax.ShapeDtypeStruct(*array, sharding=there) for array in arrays)
             return jax.jit(flat, out_shardings=there, donate_argnums=range(self.donated)).lower(*shapes)

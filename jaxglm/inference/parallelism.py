@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.core.families import Cumulative
-from jaxglm.core.links import Link
 from jaxglm.core.objective import Objective
 from jaxglm.core.spec import ModelSpec
 from jaxglm.engine.fitted import FittedModel
@@ -132,7 +131,7 @@ def brant(fit: Fit) -> pd.DataFrame:
     to_slopes = model.standardiser.to_user(binary, np.eye(len(binary.free)))[1 + kept]
     differences = np.kron(np.diff(np.eye(n_splits), axis=0), to_slopes)
     gaps = differences @ np.concatenate([found.params for found in fits])
-    cov = differences @ _joint_covariance(problem, family.distribution, fits, binary.free) @ differences.T
+    cov = differences @ _joint_covariance(problem, family, fits, binary.free) @ differences.T
     parts = [slice(None), *(slice(column, None, len(kept)) for column in range(len(kept)))]
     return table_of_tests(
         index, [quadratic_form(gaps[part], cov[part, part], len(gaps[part])) for part in parts], df, status="ok"
@@ -150,12 +149,12 @@ def _check(fit: Fit, tool: str) -> None:
         raise DataError(f"{tool} does not take a Firth() fit. Refit without the penalty.")
 
 
-def _joint_covariance(problem: Problem, link: Link, fits: list[Estimate], free: np.ndarray) -> np.ndarray:
+def _joint_covariance(problem: Problem, family: Cumulative, fits: list[Estimate], free: np.ndarray) -> np.ndarray:
     """Each binary score is a multiple of the indicator of being at or below its split, whose covariances are known."""
     data, rows, offset = problem.data, problem.data.used_rows, problem.data.rows.offset
     design = np.vstack([np.ones(len(rows)), -data.matrix.take(rows)])
     z = np.array([found.params for found in fits]) @ design - (0 if offset is None else offset[rows])
-    below, above, multiple = map_rows(_binary_parts, (link,), 16 * len(z), data.placement, z)
+    below, above, multiple = map_rows(_binary_parts, (family,), 16 * len(z), data.placement, z)
 
     def products(low: int, high: int) -> np.ndarray:
         weights = data.weights_at(rows) * multiple[low] * multiple[high] * below[low] * above[high]
@@ -170,7 +169,8 @@ def _joint_covariance(problem: Problem, link: Link, fits: list[Estimate], free: 
     return joint.swapaxes(1, 2).reshape(len(fits) * size, -1)
 
 
-def _binary_parts(link: Link, z: jax.Array) -> jax.Array:
+def _binary_parts(family: Cumulative, z: jax.Array) -> jax.Array:
     """F, 1 - F, and the slope of the log odds, which multiplies a residual in the score."""
+    link = family.distribution
     slope = jax.grad(lambda z: link.log_odds(z).sum())(z)
     return jnp.stack([jnp.exp(link.log_cdf(z)), jnp.exp(link.log_sf(z)), slope])
