@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar
@@ -21,6 +21,15 @@ Arrays = TypeVar("Arrays")
 
 _CACHE_BYTES = 2**20  # about a core's own cache
 _MOST_WORKING_BYTES = 2**33
+_SETTINGS: list[tuple[Any, tuple[object, ...]]] = [
+    (jax.enable_x64, (True,)),
+    (jax.numpy_rank_promotion, ("allow",)),
+    (jax.numpy_dtype_promotion, ("standard",)),
+    (jax.debug_nans, (False,)),
+    (jax.transfer_guard_host_to_device, ("allow", None)),
+    (jax.transfer_guard_device_to_device, ("allow", None)),
+    (jax.transfer_guard_device_to_host, ("allow", None)),
+]
 _forked_from_jax: list[bool] = []
 
 if hasattr(os, "register_at_fork"):
@@ -43,14 +52,12 @@ def precision_scope() -> Iterator[None]:
             "This process was forked from one that had started JAX, whose threads do not survive a fork, so it would "
             "hang. Start workers with multiprocessing.get_context('spawn'), or see fit_groups for many fits at once."
         )
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.debug_nans(False),
-        jax.transfer_guard("allow"),
-        jax.set_mesh(None),  # pyright: ignore[reportArgumentType]
-    ):
+    with ExitStack() as scope:
+        for setting, allowed in _SETTINGS:
+            if setting.value not in allowed:  # to enter them all would take longer than a small program runs
+                scope.enter_context(setting(allowed[0]))
+        if not jax.sharding.get_abstract_mesh().empty:
+            scope.enter_context(jax.set_mesh(None))  # pyright: ignore[reportArgumentType]
         yield
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from os import PathLike
 from typing import Any
 
@@ -20,6 +20,12 @@ from jaxglm.results.summary import Summary, summarise, summary_html
 from jaxglm.results.wald import wald_table
 
 
+@lru_cache(16)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    """Pandas takes a tenth of a small fit's time to make an index of text."""
+    return pd.Index(list(names))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit:
     """A fitted model, as `fit` and `fit_arrays` return it. It is immutable: each attribute gives a fresh copy.
@@ -35,7 +41,7 @@ class Fit:
 
     @cached_property
     def _names(self) -> pd.Index:
-        return pd.Index(self.inner.model.names)
+        return _index_of(tuple(self.inner.model.names))
 
     @property
     def coef(self) -> pd.Series:
