@@ -17,7 +17,7 @@ from jaxglm.errors import DataError, warn
 from jaxglm.formula.partitions import is_partitioned, predict_lazily
 from jaxglm.results.prediction import PredictionKind, predict
 from jaxglm.results.summary import Summary, summarise, summary_html
-from jaxglm.results.wald import wald_table
+from jaxglm.results.wald import Adjustment, wald_table
 
 
 @lru_cache(16)
@@ -193,18 +193,22 @@ class Fit:
         """The Bayesian information criterion. It is NaN where `aic` is."""
         return self.inner.criterion(np.log(self.nobs))
 
-    def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+    def tidy(self, level: float = 0.95, exponentiate: bool = False, adjust: Adjustment | None = None) -> pd.DataFrame:
         """Tabulate the coefficients with their Wald tests and intervals, from t on `df_test` degrees of freedom.
 
         Args:
             level: The confidence level.
             exponentiate: Turn the estimate and the limits into odds ratios (for the logit link). The standard error
                 and the test stay on the link scale, as in R's broom.
+            adjust: `"holm"` or `"bh"` adds `p_adjusted`: Holm's p-values, which bound the chance of any false
+                rejection in the table, or Benjamini and Hochberg's, which bound the false discovery rate.
 
         Returns:
             A row for each coefficient: `estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
         """
-        return wald_table(self.inner.coef, self.se.to_numpy(), self.df_test, self._names.copy(), level, exponentiate)
+        return wald_table(
+            self.inner.coef, self.se.to_numpy(), self.df_test, self._names.copy(), level, exponentiate, adjust
+        )
 
     def summary(self) -> Summary:
         """Describe the model, its coefficients and how well it fits, as text."""

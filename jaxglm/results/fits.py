@@ -18,7 +18,7 @@ from jaxglm.results import html
 from jaxglm.results.batch_prediction import predict_members
 from jaxglm.results.fit import Fit
 from jaxglm.results.prediction import PredictionKind, check_kind
-from jaxglm.results.wald import wald_table
+from jaxglm.results.wald import Adjustment, adjusted, wald_table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,11 +71,20 @@ class Fits:
         """`"ok"`, `"separation"`, `"crossing"`, `"not_converged"` or `"too_few"`."""
         return self.inner.results.labelled_status(self.keys())
 
-    def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """Tabulate the coefficients as `Fit.tidy` does, indexed by member and coefficient."""
+    def tidy(self, level: float = 0.95, exponentiate: bool = False, adjust: Adjustment | None = None) -> pd.DataFrame:
+        """Tabulate the coefficients as `Fit.tidy` does, indexed by member and coefficient.
+
+        `adjust` takes each coefficient by itself, and adjusts its p-values for the number of members that have one.
+        """
         results = self.inner.results
         df = results.df.repeat(len(results.names))
-        return wald_table(results.coef.ravel(), self.se.to_numpy().ravel(), df, self._long_index(), level, exponentiate)
+        table = wald_table(
+            results.coef.ravel(), self.se.to_numpy().ravel(), df, self._long_index(), level, exponentiate
+        )
+        if adjust is not None:
+            p_values = table["p_value"].to_numpy().reshape(results.coef.shape)
+            table["p_adjusted"] = np.apply_along_axis(adjusted, 0, p_values, adjust).ravel()
+        return table
 
     @serial_blas
     def predict(self, data: Any = None, kind: PredictionKind = "response", *, offset: Any = None) -> Any:
