@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 _TILE, _ACCELERATOR_TILE, _LONGEST_TILE = 2**10, 2**13, 2**20
 _SMALL_TABLE = 4 * _TILE
 _MOST_TILES = 32
+_WIDE = 512
 # A block's values, and its working values, which set how long Ctrl-C may wait.
 _BLOCK_VALUES, _BLOCK_WORK = 2**21, 2**25
 _LIGHT_VALUES = 2**19
@@ -90,6 +91,8 @@ class Tiling:
         width = bucket(n_columns, 8 if small or n_columns > 32 else 4, per_doubling=4 if small else 8)
         per_row = values_per_row(width)
         length = _tile_length(n_rows, width, per_row, placement, values_per_tile)
+        if width >= _WIDE:  # padding would cost more than another program
+            length = min(length, bucket(n_rows, _TILE // 4, per_doubling=1))
         if placement.on_cpu:
             tiles = min(power_of_two_below(min(_BLOCK_VALUES / width, _BLOCK_WORK / per_row) / length), _MOST_TILES)
             is_light = n_rows * per_row <= _LIGHT_VALUES and len(placement.devices) == 1
