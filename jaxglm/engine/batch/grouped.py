@@ -134,8 +134,8 @@ class GroupedData:
             return structure_of(frame.design, list(compress(levels, present)), self.options)
 
         structure = structure_with(tuple(self._counts[members[0]] > 0))
-        longest = int(np.diff(self._bounds)[members].max())
-        tiling = driver.member_tiling(structure.form, longest, self.X.shape[1], len(members), placement)
+        n_rows = _padded_size(np.diff(self._bounds)[members])
+        tiling = driver.member_tiling(structure.form, n_rows, self.X.shape[1], len(members), placement)
         others = Rows(offset=frame.row_offsets(), sampling=frame.row_sampling(), clusters=self._clusters)
         own_rows = partial(self._own_rows, tiling, structure.form, others)
         spec = structure.spec(self.options.penalty, self.shared.aliasing.aliased)
@@ -163,10 +163,21 @@ class GroupedData:
 
 def _by_size(members: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
     """Buckets of members of similar size, so that a huge one does not pad the rest."""
-    buckets: list[np.ndarray] = []
-    while len(members):
-        is_similar = 3 * sizes[members] >= sizes[members].max()
-        similar, members = members[is_similar], members[~is_similar]
-        joins_last = buckets and (sizes[buckets[-1]].max() - sizes[similar]).sum() <= _CHEAP_PADDING
+    buckets, ceilings = [], _ceiling(sizes)
+    for ceiling in np.unique(ceilings[members])[::-1]:
+        similar = members[ceilings[members] == ceiling]
+        has_program = buckets and len(buckets[-1]) > driver.FEW_MEMBERS
+        joins_last = has_program and (ceilings[buckets[-1]].max() - ceiling) * len(similar) <= _CHEAP_PADDING
         buckets.append(np.union1d(buckets.pop(), similar) if joins_last else similar)
     return buckets
+
+
+def _padded_size(sizes: np.ndarray) -> int:
+    """Ragged members are padded to a ceiling where that is cheap, so that other data use the same program."""
+    longest, ceiling = int(sizes.max()), int(_ceiling(sizes.max()))
+    return ceiling if 2 * sizes.min() < longest and (ceiling - longest) * len(sizes) <= _CHEAP_PADDING else longest
+
+
+def _ceiling(sizes: np.ndarray) -> np.ndarray:
+    """The next of 32, 128, 512 and so on."""
+    return 2 * 4 ** np.ceil(np.log2(np.maximum(sizes, 32) / 2) / 2).astype(int)
