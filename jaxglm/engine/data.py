@@ -20,12 +20,14 @@ from jaxglm.core.rows import Rows, sum_over_tiles
 from jaxglm.engine.matrix import TiledMatrix
 from jaxglm.engine.placement import Placement, precision_scope, put
 from jaxglm.engine.programs import Flat, compiled
-from jaxglm.engine.taylor import TaylorSeries
+from jaxglm.engine.taylor import TaylorSeries, is_exact
 from jaxglm.engine.threads import parallel_map
 from jaxglm.engine.tiling import Tiling, bucket
 
 # Up to here, a matrix is laid out sooner by each compiled call than once by NumPy.
 _FEW_PARAMETERS = 64
+# With more, a lasso never forms the whole information.
+_MOST_SHARED_PARAMETERS = 128
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class TiledData:
     copies: np.ndarray | None = None
     #: Sums are estimated from one in this many of the rows.
     stride: int = 1
-    _series: TaylorSeries = field(default_factory=TaylorSeries, init=False, repr=False)
+    series: TaylorSeries = field(default_factory=TaylorSeries, init=False, repr=False)
     _summaries: dict[ModelForm, RowSummary] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -105,6 +107,18 @@ class TiledData:
         kept = Rows(y=self.y, offset=self.rows.offset).take(rows)
         return TiledData(self.matrix.select(rows), kept._replace(weights=weights))
 
+    def split(self, held: np.ndarray, form: ModelForm, params: np.ndarray) -> tuple["TiledData", "TiledData"]:
+        """What is left when these weights are held out, and what is held out.
+
+        A sum of squares over the first follows from that over the second, taken at `params`, with no pass of its own.
+        """
+        rows = np.flatnonzero(held)
+        rest, part = self.with_rows(weights=(self.weights - held).clip(0)), self.take(rows, held[rows])
+        if is_exact(form, self.dtype) and len(params) <= _MOST_SHARED_PARAMETERS:
+            whole, own = (data.total(exact.packed_derivatives, form, params) for data in (self, part))
+            rest.series.remember(params, jax.tree.map(np.subtract, whole, own))
+        return rest, part
+
     def strided(self, stride: int) -> "TiledData":
         """The same rows, whose sums are estimated from one in `stride` of them."""
         return self._sharing(replace(self, stride=stride), self.blocks)
@@ -145,7 +159,7 @@ class TiledData:
         return list(tiling.map(of_block))
 
     def total(self, kernel: Kernel, form: ModelForm, *arguments: Array) -> Any:
-        return self._series.total(self._one_pass, self.dtype, kernel, form, *arguments)
+        return self.series.total(self._one_pass, self.dtype, kernel, form, *arguments)
 
     def _one_pass(self, kernel: Kernel, form: ModelForm, *arguments: np.ndarray) -> Any:
         tiling, blocks, padded = self.matrix.tiling, self.blocks, [self.padded(form, one) for one in arguments]

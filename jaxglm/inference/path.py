@@ -134,9 +134,8 @@ def penalty_path(fit: Fit, alphas: ArrayLike | None = None, folds: int | None = 
     def run(fold: np.ndarray | None) -> np.ndarray:
         if fold is None:
             return _follow(model, data, alphas, _TOL)
-        rows = np.flatnonzero(fold)
-        params = _follow(model, data.with_rows(weights=(weights - fold).clip(0)), alphas, _FOLD_TOL)
-        test = Objective(model.spec, data.take(rows, fold[rows]))
+        rest, part = data.split(fold, model.form, model.spec.expand(fit.inner.estimate.params))
+        params, test = _follow(model, rest, alphas, _FOLD_TOL), Objective(model.spec, part)
         return np.array([-2 * test.value_and_score(point)[0] / test.total_weight for point in params])
 
     params, *losses = parallel_map(run, [None, *held])
