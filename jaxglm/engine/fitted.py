@@ -116,11 +116,14 @@ class FittedModel:
 
     def warn_of_status(self) -> None:
         if self.estimate.cone is not None:
-            names = np.array(self.model.names)[~np.isfinite(self.coef)].tolist()
+            names = np.array(self.model.names)[
+                ~np.isfinite(self.coef) & self.model.spec.free[self.model.reported]
+            ].tolist()
+            shown = listing(names) if len(names) <= 8 else f"{len(names):,} coefficients ({listing(names, 5)})"
             penalty = "an ElasticNet" if self.model.form.may_cross else "Firth()"
             warn(
                 "Separation: the likelihood has no maximum in "
-                f"{listing(name for name in names if name not in self.model.aliased)}, because some rows can be "
+                f"{shown}, because some rows can be "
                 "predicted perfectly. They are reported as infinite, or NaN where even the sign is open; everything "
                 f"else takes its limit. Merge sparse levels, drop those terms, or use {penalty} penalty for finite "
                 "estimates."

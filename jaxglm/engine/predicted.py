@@ -1,7 +1,8 @@
 """Linear predictors and fitted values, as (splits or levels, rows), with their limits under separation."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ import numpy as np
 from jaxglm.core.backend import Array
 from jaxglm.core.form import ModelForm
 from jaxglm.core.rows import Rows
+from jaxglm.core.spec import ModelSpec
+from jaxglm.core.standardiser import Standardiser
 from jaxglm.engine.matrix import local_part, shares_of
 from jaxglm.engine.model import Model
 from jaxglm.engine.placement import Placement, precision_scope
@@ -27,6 +30,8 @@ LINK = None
 _BLOCK_VALUES = 2**22
 HUGE = 1e100
 
+_FindSigns = Callable[[np.ndarray, np.ndarray, np.ndarray, bool], None]
+
 
 def predicted(
     model: Model, estimate: Estimate, X: Array, offset: np.ndarray | None, first: int | None = 0
@@ -43,14 +48,21 @@ def predicted(
     z = linear_predictor(form, params, X, offset, model.design.columns)
     if cone is None:
         return from_link(form, z, model.placement, first)
+    z, possible, undecided = in_limit(model.spec, model.standardiser, cone, X, z, first)
+    values = from_link(form, z, model.placement, first, possible)
+    return values if undecided is None else np.where(undecided[first:], np.nan, values)
+
+
+def in_limit(
+    spec: ModelSpec, standardiser: Standardiser, cone: RecessionCone, X: np.ndarray, z: np.ndarray, first: int | None
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """What `from_link` needs: z, and where that is not enough, the possible levels and those that have no limit."""
+    form, find_signs = spec.form, partial(_find_signs, spec, standardiser, cone, X)
     if first is LINK or (form.family.splits_stand_alone and not constraints.is_single_peaked(form)):
-        z = _limit_of_link(model, cone, X, z)
+        z = _limit_of_link(find_signs, z)
         # Two infinite ends leave a level between them undefined, where two huge ones leave it empty.
-        return from_link(
-            form, z if first is LINK or form.family.numeric else z.clip(-HUGE, HUGE), model.placement, first
-        )
-    possible, undecided = _survivors(model, cone, X, np.isfinite(z[0]))
-    return np.where(undecided[first:], np.nan, from_link(form, z, model.placement, first, possible))
+        return z if first is LINK or form.family.numeric else z.clip(-HUGE, HUGE), None, None
+    return z, *_survivors(form, find_signs, np.isfinite(z[0]))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -121,38 +133,39 @@ def _on_accelerator(
     return np.asarray(values)[:, rows.start - start : rows.stop - start]
 
 
-def _limit_of_link(model: Model, cone: RecessionCone, X: np.ndarray, z: np.ndarray) -> np.ndarray:
+def _limit_of_link(find_signs: _FindSigns, z: np.ndarray) -> np.ndarray:
     signs = np.full(z.shape, np.nan)
     for thorough, (target, loading) in itertools.product((False, True), zip(signs, np.eye(len(z)), strict=True)):
-        _find_signs(target, np.isfinite(z[0]), model, cone, loading, X, thorough)
+        find_signs(target, np.isfinite(z[0]), loading, thorough)
     return np.where(signs == 0, z, np.where(signs == 0, 1, signs) * np.inf)
 
 
 def _find_signs(
+    spec: ModelSpec,
+    standardiser: Standardiser,
+    cone: RecessionCone,
+    X: np.ndarray,
     signs: np.ndarray,
     wanted: np.ndarray,
-    model: Model,
-    cone: RecessionCone,
     loading: np.ndarray,
-    X: np.ndarray,
     thorough: bool,
 ) -> None:
     """In the `wanted` rows that are still NaN, fill in where `loading` times z goes in the limit."""
-    rows, step = np.flatnonzero(wanted & np.isnan(signs)), max(1, _BLOCK_VALUES // len(model.spec.free))
+    rows, step = np.flatnonzero(wanted & np.isnan(signs)), max(1, _BLOCK_VALUES // len(spec.free))
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        block, loadings = model.standardiser.standardise(X[part].T), np.outer(loading, np.ones(len(part)))
-        signs[part] = cone.signs(constraints.functionals(model.spec, loadings, block), thorough)
+        block, loadings = standardiser.standardise(X[part].T), np.outer(loading, np.ones(len(part)))
+        signs[part] = cone.signs(constraints.functionals(spec, loadings, block), thorough)
 
 
-def _survivors(model: Model, cone: RecessionCone, X: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _survivors(form: ModelForm, find_signs: _FindSigns, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The levels that no other outscores in the limit, and those of them whose probability has no single limit."""
-    levels, ordinal = range(model.form.n_levels), constraints.is_single_peaked(model.form)
+    levels, ordinal = range(form.n_levels), constraints.is_single_peaked(form)
     pairs = list(itertools.pairwise(levels) if ordinal else itertools.combinations(levels, 2))
-    scores = constraints.score_matrix(model.form)
+    scores = constraints.score_matrix(form)
     signs, possible = np.full((len(pairs), len(known)), np.nan), np.ones((len(levels), len(known)), bool)
     for thorough, ((j, k), sign) in itertools.product((False, True), zip(pairs, signs, strict=True)):
-        _find_signs(sign, known & (possible[j] | possible[k]), model, cone, scores[j] - scores[k], X, thorough)
+        find_signs(sign, known & (possible[j] | possible[k]), scores[j] - scores[k], thorough)
         # With ordered levels, all that lie beyond an outscored one are outscored too.
         possible[0 if ordinal else j : j + 1] &= sign != -1
         possible[k : None if ordinal else k + 1] &= sign != 1

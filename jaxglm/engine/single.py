@@ -16,6 +16,7 @@ from jaxglm.engine import warm_start
 from jaxglm.engine.data import TiledData
 from jaxglm.engine.first_order import descend, wide_maximum
 from jaxglm.engine.options import Options
+from jaxglm.engine.separation.common import common_limit, has_extreme_level
 from jaxglm.engine.separation.recession import RecessionCone, find_limit
 from jaxglm.engine.working_set import suits_working_set, working_sets
 from jaxglm.errors import ConvergenceError, DataError
@@ -78,15 +79,24 @@ def _by_newton(objective: Objective[TiledData], options: Options, start: np.ndar
         max_iter, near = newton.MAX_ITER, True
 
     doubt = _STEPS_BEFORE_DOUBT["concave" if spec.form.is_concave else "other"]
-    found = _first_maximum(
-        objective, options, start, near, tol, min(max_iter, doubt) if spec.may_separate else max_iter
-    )
-    if certified(objective, found).converged:
-        return Estimate(objective.unpenalised(found), None, objective)
-    if spec.may_separate and (limit := find_limit(objective)):
+    steps = min(max_iter, doubt) if spec.may_separate else max_iter
+    # Some of very many levels are often extreme, and each step costs far more than to count.
+    common = common_limit(objective) if has_extreme_level(objective) else None
+    found = None
+    if common is None:
+        found = _first_maximum(objective, options, start, near, tol, steps)
+        if certified(objective, found).converged:
+            return Estimate(objective.unpenalised(found), None, objective)
+        common = common_limit(objective)
+    if common is not None:
+        rest = certified(common.rest, _first_maximum(common.rest, options, None, False, tol, steps))
+        if rest.converged:
+            return Estimate(rest._replace(status=np.asarray(Status.SEPARATION)), common.cone, common.remaining)
+    if spec.may_separate and (limit := find_limit(objective, common and common.remaining)):
         cone, remaining = limit
         found = concluded(remaining, highest_maximum(remaining, objective.start(), tol, max_iter), tol, max_iter)
         return Estimate(found._replace(status=np.asarray(Status.SEPARATION)), cone, remaining)
+    found = found or _first_maximum(objective, options, start, near, tol, steps)
     return Estimate(concluded(objective, found, tol, max_iter), None, objective)
 
 

@@ -9,8 +9,10 @@ import pandas as pd
 
 from jaxglm.core.existence import largest_variance
 from jaxglm.core.solution import Status
+from jaxglm.core.standardiser import Standardiser
 from jaxglm.engine.batch import driver
 from jaxglm.engine.batch.member import member_problem
+from jaxglm.engine.batch.reduced import Reducer
 from jaxglm.engine.batch.results import BatchResults
 from jaxglm.engine.fitted import FittedModel
 from jaxglm.engine.options import PerRow, check_seed
@@ -147,7 +149,13 @@ def _refit(fitted: FittedModel, resampler: Resampler, n: int, bar: ProgressBar) 
     options = replace(model.options.for_refits, cov="observed")
     frame = replace(problem.frame, selection=replace(problem.frame.selection, clusters=None))
     results = BatchResults(n, model.names, bar, keeps_cov=False)
-    if fitted.estimate.cone is None:
+
+    def columns() -> tuple[Standardiser, np.ndarray, np.ndarray]:
+        return model.standardiser, problem.data.matrix.take(resampler.rows), np.ones(len(resampler.rows), bool)
+
+    # The replicates of a fit that is separated by a combination are so too.
+    cone = fitted.estimate.cone
+    if cone is None or cone.is_listed:
         tiling, radius = resampler.scheme.tiling, problem.data.radius
         shared = driver.shared_rows(frame, problem.data.matrix, resampler.rows, tiling, model.form, resampler.y)
         sampling = None if shared.sampling is None else np.asarray(shared.sampling)
@@ -159,7 +167,8 @@ def _refit(fitted: FittedModel, resampler: Resampler, n: int, bar: ProgressBar) 
         reach = radius * np.sqrt(largest_variance(cov))
         tol = min(3e-3 / np.sqrt(reach), 2e-3 / reach, 1e-2)
         batch = driver.Batch(model.spec, frame, tiling, shared, draw, options, radius, fitted.estimate.params, cov)
-        for replicates, fits in replace(batch, wants_loglik=False, loose_tol=tol).solve(np.arange(n)):
+        reducer = Reducer(model.spec, options, tiling, columns, comes_first=cone is not None)
+        for replicates, fits in replace(batch, wants_loglik=False, loose_tol=tol, reducer=reducer).solve(np.arange(n)):
             fits = fits._replace(solution=fits.solution._replace(cov=None))
             fits = driver.on_user_scale(fits, model.spec, model.standardiser)
             results.keep(replicates, model.names, fits.of_params(model.reported))

@@ -9,13 +9,15 @@ import pandas as pd
 from jaxglm.core.backend import Array
 from jaxglm.core.form import ModelForm
 from jaxglm.core.rows import Rows
+from jaxglm.core.structure import Structure
 from jaxglm.engine.batch.fitted import FittedBatch
 from jaxglm.engine.batch.shared import LevelSet
 from jaxglm.engine.batch.stacked import stacked_rows
 from jaxglm.engine.fitted import FittedModel, no_rows
 from jaxglm.engine.placement import Placement
-from jaxglm.engine.predicted import from_link, predicted, refuse_infinite
+from jaxglm.engine.predicted import from_link, in_limit, predicted, refuse_infinite
 from jaxglm.engine.query import Positions, Query
+from jaxglm.engine.separation.reduction import Limit
 from jaxglm.errors import DataError
 from jaxglm.formula.arrays import unmasked
 from jaxglm.formula.grouping import groups_among
@@ -84,7 +86,7 @@ def _values(
     form, constraints = structure.form, structure.constraints
     values = np.full((n_values(form, kind), len(X)), np.nan)
     numbers, position = np.unique(owners, return_inverse=True)
-    params = batch.shared.params(batch.results, structure, numbers)
+    params = batch.shared.params(batch.results, structure, numbers, finite=True)
     has_fit = (numbers >= 0) & batch.has_fit[numbers]
     plain = has_fit & np.isfinite(params).all(axis=0)
 
@@ -94,6 +96,11 @@ def _values(
         z = np.asarray(form.linear_predictor(params[:, position[rows]], own))
         placement = Placement.choose(options.dtype, options.devices)
         values[:, rows] = from_link(form, z, placement, first_level(form, kind))
+        if batch.results.finite_part:
+            moved, limits = _in_limits(batch, structure, kind, numbers, position[rows], own, z)
+            values[:, rows[moved]] = limits
+    if not (has_fit & ~plain).any():
+        return values
 
     order = np.argsort(position, kind="stable")
     bounds = np.searchsorted(position[order], np.arange(len(numbers) + 1))
@@ -106,6 +113,47 @@ def _values(
         own[:, model.aliasing.breaks_relations(X[rows])] = np.nan
         values[:, rows] = _among_shared_levels(own, model.response, response, kind, form) if form.n_levels > 2 else own
     return values
+
+
+def _in_limits(
+    batch: FittedBatch,
+    structure: Structure,
+    kind: PredictionKind,
+    numbers: np.ndarray,
+    position: np.ndarray,
+    rows: Rows,
+    z: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that the finite part of their member does not describe, and their values.
+
+    Each row belongs to the member at its `position` among the `numbers`.
+    """
+    form, results, options, X = structure.form, batch.results, batch.shared.options, np.asarray(rows.X)
+    first, limits = first_level(form, kind), dict[Limit, int]()
+    own = (results.limits.get(number) for number in numbers.tolist())
+    pattern = np.array([-1 if limit is None else limits.setdefault(limit, len(limits)) for limit in own])
+
+    # A member without a limit may lack columns, and then knows nothing of a row that has them.
+    unknown = np.isnan(form.split(batch.shared.params(results, structure, numbers))[1]).any(axis=1) & (pattern < 0)
+    lacking = np.flatnonzero(unknown.any(axis=0)[position])
+    lacking = lacking[(unknown[:, position[lacking]] & (X[:, lacking] != 0)).any(axis=0)]
+    nothing = np.full((n_values(form, kind), len(lacking)), np.nan)
+
+    reduced = np.flatnonzero((pattern >= 0)[position])
+    if len(reduced):
+        probes = np.transpose([limit.probe for limit in limits])[:, pattern[position[reduced]]]
+        reduced = reduced[(np.abs(form.predictors(probes, Rows(X=X[:, reduced]))) > 1e-12).any(axis=0)]
+    if not len(reduced):
+        return lacking, nothing
+    owners, parts = pattern[position[reduced]], []
+    reduced = reduced[np.argsort(owners, kind="stable")]
+    for limit, part in zip(limits, np.split(reduced, np.bincount(owners).cumsum()), strict=False):
+        assert limit.standardiser is not None
+        parts.append(in_limit(limit.spec, limit.standardiser, limit.cone, X[:, part].T, z[:, part], first))
+    links, possible, undecided = (None if part[0] is None else np.hstack(part) for part in zip(*parts, strict=True))
+    values = from_link(form, np.asarray(links), Placement.choose(options.dtype, options.devices), first, possible)
+    values = values if undecided is None else np.where(undecided[first:], np.nan, values)
+    return np.r_[lacking, reduced], np.hstack([nothing, values])
 
 
 def _among_shared_levels(

@@ -1,12 +1,13 @@
 """The driver of every batch: members of one shape, under `vmap`, in chunks, on all cores or devices.
 
-A first round takes cheap quasi-Newton steps. Members that it cannot certify get a second round of safeguarded Newton
-steps, so that they hold up no healthy member. Whatever is left then is fitted singly.
+A first round takes cheap quasi-Newton steps. Members that it cannot certify are searched for common separation, and
+what remains of those that have it is a batch of its own. The others get a second round of safeguarded Newton steps, so
+that they hold up no healthy member. Whatever is left then is fitted singly.
 """
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,10 +23,12 @@ from jaxglm.core.solution import Status
 from jaxglm.core.spec import ConstraintMatrix, ModelSpec
 from jaxglm.core.standardiser import Standardiser
 from jaxglm.engine.batch.kernel import MemberFits, Method, Round, Settings, solve_chunk
+from jaxglm.engine.batch.reduced import Reducer
 from jaxglm.engine.matrix import TiledMatrix
 from jaxglm.engine.options import Options
 from jaxglm.engine.placement import Placement, cpu_count, put
 from jaxglm.engine.programs import compiled
+from jaxglm.engine.separation.reduction import Limit, is_reducible
 from jaxglm.engine.threads import parallel_map
 from jaxglm.engine.tiling import Tiling
 from jaxglm.errors import DataError
@@ -37,6 +40,8 @@ Solved = tuple[np.ndarray, MemberFits]
 
 #: So few members are fitted singly in less time than a round takes to compile.
 FEW_MEMBERS = 8
+# From this share of failures, it is quicker to search all members for separation than to try them first.
+_COMMON = 0.05
 _MOST_STEPS = 16
 _MOST_PENALISED_STEPS = 40
 _TOL = 1e-3
@@ -67,6 +72,8 @@ class Batch:
     wants_loglik: bool = True
     #: Given where only the parameters are wanted. Otherwise the covariance must be accurate too.
     loose_tol: float | None = None
+    own_free: Callable[[np.ndarray], np.ndarray] | None = None  # in place of the spec's, as (members, parameters)
+    reducer: Reducer | None = None
 
     def solve(self, members: np.ndarray, sift: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Iterator[Solved]:
         """Yield the members that are certain. `sift` picks those that are worth a second round."""
@@ -75,20 +82,69 @@ class Batch:
         if has_copies or options.solver not in (None, "newton"):
             return
         by_default = options.tol is None and options.most_steps() >= newton.MAX_ITER
-        if by_default and not (is_penalised or options.family.has_dispersion):
-            accuracy = _ACCURACY if self.loose_tol is None and self.tiling.placement.dtype == np.float64 else np.inf
-            left = np.ones(members.max(initial=0) + 1, bool)
-            for numbers, fits in self._round(members, "quasi_newton", self.loose_tol or _TOL, accuracy):
+        is_quick = by_default and not (is_penalised or options.family.has_dispersion)
+        tol = options.tol or _PENALISED_TOL * is_penalised
+        accuracy = _ACCURACY if self.loose_tol is None and self.tiling.placement.dtype == np.float64 else np.inf
+        first = ("quasi_newton", self.loose_tol or _TOL, accuracy) if is_quick else ("newton", tol, np.inf)
+        reducer = self.reducer if is_reducible(self.spec) and len(members) > FEW_MEMBERS else None
+        left = np.ones(members.max(initial=0) + 1, bool)
+
+        def noted(solved: Iterator[Solved]) -> Iterator[Solved]:
+            for numbers, fits in solved:
                 left[numbers] = False
                 yield numbers, fits
-            members = sift(members[left[members]])
-        yield from self._round(members, "newton", options.tol or _PENALISED_TOL * is_penalised, np.inf)
+
+        # A separated member holds up its whole chunk, so the round stops as soon as they are seen to be common.
+        untried = None if reducer is None else [members] if reducer.comes_first else []
+        if not untried:
+            yield from noted(self._round(members, *first, untried))
+        if reducer is not None and (untried or left[members].sum() > FEW_MEMBERS):
+            limits = self._limits(reducer, members[left[members]])
+            left[list(limits)] = False
+            yield from self._solve_reduced(reducer, limits)
+            if untried:
+                waiting = np.sort(np.concatenate(untried))
+                yield from noted(self._round(waiting[left[waiting]], *first))
+        if is_quick:
+            yield from self._round(sift(members[left[members]]), "newton", tol, np.inf)
+
+    def _limits(self, reducer: Reducer, members: np.ndarray) -> dict[int, Limit]:
+        size = self.tiling.members_per_call
+        if not len(reducer.reduction.sets):
+            return {}
+
+        def of_chunk(start: int) -> dict[int, Limit]:
+            numbers = np.resize(members[start : start + size], size)
+            with jax.default_device(self.tiling.placement.devices[0]):
+                return reducer.limits(numbers, self.shared.overlaid(self.own_rows(numbers)))
+
+        chunks = parallel_map(of_chunk, range(0, len(members), size))
+        return {number: limit for found in chunks for number, limit in found.items()}
+
+    def _solve_reduced(self, reducer: Reducer, limits: dict[int, Limit]) -> Iterator[Solved]:
+        def limits_of(numbers: np.ndarray) -> list[Limit]:
+            return [limits[number] for number in numbers.tolist()]
+
+        def own_rows(numbers: np.ndarray) -> Rows:
+            return reducer.remaining(numbers, limits_of(numbers), self.shared, self.own_rows(numbers))
+
+        def own_free(numbers: np.ndarray) -> np.ndarray:
+            return np.array([limit.free for limit in limits_of(numbers)], bool).reshape(-1, len(self.spec.free))
+
+        batch = replace(self, own_rows=own_rows, own_free=None if reducer.drops_columns else own_free, reducer=None)
+        for numbers, fits in batch.solve(np.array(list(limits), int)):
+            # A further column that has lost all its rows would be a direction that the limit lacks.
+            whole = (fits.estimated == own_free(numbers)).all(axis=1)
+            yield numbers[whole], reducer.in_limits(limits_of(numbers[whole]), fits.of_members(whole))
 
     def one_step(self, members: np.ndarray) -> Iterator[Solved]:
         """Like `solve`, for a single full Newton step from the given parameters."""
         return self._round(members, "one_step", 0, np.inf)
 
-    def _round(self, members: np.ndarray, method: Method, tol: float, accuracy: float) -> Iterator[Solved]:
+    def _round(
+        self, members: np.ndarray, method: Method, tol: float, accuracy: float, untried: list[np.ndarray] | None = None
+    ) -> Iterator[Solved]:
+        """Given a list, it stops once many members have failed, and puts those that it has not tried there."""
         if len(members) <= FEW_MEMBERS and method != "one_step":
             return iter(())
         placement, size = self.tiling.placement, self.tiling.members_per_call
@@ -104,20 +160,26 @@ class Batch:
         kept = np.flatnonzero(self._padded(np.ones(len(self.spec.free), bool)))
         kept = slice(len(kept)) if kept[-1] == len(kept) - 1 else kept
 
-        def run(turn: int) -> Solved:
+        failures = [0, 0]  # of those tried
+
+        def run(turn: int) -> Solved | None:
             numbers, device = members[turn * size : (turn + 1) * size], placement.device(turn)
+            if untried is not None and failures[0] > max(FEW_MEMBERS, _COMMON * failures[1]):
+                return untried.append(numbers)
             filled = np.resize(numbers, size)
             with jax.default_device(device):
                 own = self.own_rows(filled)
             starts = None if self.own_params is None else self._padded(self.own_params(filled), axes=(1,))
+            free = () if self.own_free is None else (self._padded(self.own_free(filled), axes=(1,)),)
             with room[device]:
-                flat = compiled(solve_chunk, device, round_)(*resident[device], own, starts)
+                flat = compiled(solve_chunk, device, round_)(*resident[device], own, starts, *free)
                 fits: MemberFits = flat.record(np.asarray(flat.values)[: len(numbers)])
             certain = np.isin(fits.solution.status, (Status.OK, Status.CROSSING))
+            failures[:] = failures[0] + int((~certain).sum()), failures[1] + len(numbers)
             fits = fits._replace(estimated=fits.estimated > 0).of_params(kept)
             return (numbers, fits) if certain.all() else (numbers[certain], fits.of_members(certain))
 
-        return parallel_map(run, range(n_calls))
+        return filter(None, parallel_map(run, range(n_calls)))
 
     def _settings(self, tol: float, accuracy: float) -> Settings:
         spec, real = self.spec, self.tiling.placement.dtype.type

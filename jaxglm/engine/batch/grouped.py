@@ -10,9 +10,12 @@ import numpy as np
 from jaxglm.core.form import ModelForm
 from jaxglm.core.rows import Rows
 from jaxglm.core.solution import Status
+from jaxglm.core.standardiser import Standardiser
 from jaxglm.core.structure import Structure
+from jaxglm.engine import standardising
 from jaxglm.engine.batch import driver
 from jaxglm.engine.batch.member import member_problem
+from jaxglm.engine.batch.reduced import Reducer
 from jaxglm.engine.batch.results import BatchResults
 from jaxglm.engine.batch.shared import SharedModel
 from jaxglm.engine.options import Options
@@ -139,17 +142,30 @@ class GroupedData:
         others = Rows(offset=frame.row_offsets(), sampling=frame.row_sampling(), clusters=self._clusters)
         own_rows = partial(self._own_rows, tiling, structure.form, others)
         spec = structure.spec(self.options.penalty, self.shared.aliasing.aliased)
-        batch = driver.Batch(spec, frame, tiling, Rows(offset=tiling.vectors(np.zeros(0))), own_rows, self.options)
+        reducer = Reducer(
+            spec, self.options, tiling, lambda: self._columns, lambda numbers: self._rows(tiling, numbers)[0]
+        )
+        shared = Rows(offset=tiling.vectors(np.zeros(0)))
+        batch = driver.Batch(spec, frame, tiling, shared, own_rows, self.options, reducer=reducer)
         for numbers, fits in batch.solve(members):
             present, fits = self._counts[numbers] > 0, fits.of_params(structure.reported)
             for pattern in present[:1] if present.all() else np.unique(present, axis=0):
                 alike = (present == pattern).all(axis=1)
                 results.keep(first + numbers[alike], structure_with(tuple(pattern)).names, fits.of_members(alike))
 
-    def _own_rows(self, tiling: Tiling, form: ModelForm, others: Rows, numbers: np.ndarray) -> Rows:
-        """Padding repeats a member's last row, at weight zero."""
+    @cached_property
+    def _columns(self) -> tuple[Standardiser, np.ndarray, np.ndarray]:
+        used = self.frame.selection.used()
+        standardiser = standardising.from_sample(self.X, used, self.shared.level_sets[0].structure.centred)[0]
+        return standardiser, standardiser.standardise(np.ascontiguousarray(self.X.T)), used
+
+    def _rows(self, tiling: Tiling, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The members' rows, and which are real. Padding repeats a member's last row."""
         positions, ends = self._bounds[numbers, None] + np.arange(tiling.n_rows), self._bounds[numbers + 1, None]
-        rows, real = self._order[np.minimum(positions, ends - 1)], positions < ends
+        return self._order[np.minimum(positions, ends - 1)], positions < ends
+
+    def _own_rows(self, tiling: Tiling, form: ModelForm, others: Rows, numbers: np.ndarray) -> Rows:
+        rows, real = self._rows(tiling, numbers)
         y = self.y[rows]
         if form.n_levels < len(self.response.levels):
             y = np.take_along_axis((self._counts[numbers] > 0).cumsum(axis=1) - 1, y, axis=1)

@@ -59,6 +59,9 @@ class MemberFits(NamedTuple):
     estimated: np.ndarray  # the other coefficients are zero
     deviance: np.ndarray
     df_test: np.ndarray
+    #: For members that were reduced on the host: where each coefficient goes, and each member's `Limit`.
+    signs: np.ndarray | None = None
+    limits: np.ndarray | None = None
 
     def of_members(self, members: np.ndarray) -> "MemberFits":
         return jax.tree.map(lambda values: values[members], self)
@@ -66,21 +69,25 @@ class MemberFits(NamedTuple):
     def of_params(self, places: np.ndarray | slice) -> "MemberFits":
         params, cov = self.solution.params[:, places], self.solution.cov
         solution = self.solution._replace(params=params, cov=None if cov is None else cov[:, places][:, :, places])
-        return self._replace(solution=solution, estimated=self.estimated[:, places])
+        signs = None if self.signs is None else self.signs[:, places]
+        return self._replace(solution=solution, estimated=self.estimated[:, places], signs=signs)
 
 
-def solve_chunk(round_: Round, shared: Rows, settings: Settings, own: Rows, starts: Array | None) -> Flat:
+def solve_chunk(
+    round_: Round, shared: Rows, settings: Settings, own: Rows, starts: Array | None, free: Array | None = None
+) -> Flat:
     """`MemberFits`. Only those whose status is `OK` or `CROSSING` are certain.
 
     Each field of the rows is in `shared` or, with a leading axis of members, in `own`.
     """
 
-    def solve(own: Rows, start: Array | None) -> Flat:
-        objective, standardiser = _objective(round_, settings, shared, own)
+    def solve(own: Rows, start: Array | None, free: Array | None) -> Flat:
+        own_settings = settings if free is None else settings._replace(spec=settings.spec._replace(free=free))
+        objective, standardiser = _objective(round_, own_settings, shared, own)
         found = _maximum(round_, settings, objective, settings.params if start is None else start)
         return Flat.of(_reported(round_, objective, found, standardiser))
 
-    return jax.vmap(solve)(own, starts)
+    return jax.vmap(solve)(own, starts, free)
 
 
 def _objective(

@@ -14,6 +14,7 @@ from jaxglm.core.structure import Structure
 from jaxglm.engine.batch import driver
 from jaxglm.engine.batch.fitted import FittedBatch
 from jaxglm.engine.batch.member import member_problem
+from jaxglm.engine.batch.reduced import Reducer
 from jaxglm.engine.batch.results import BatchResults
 from jaxglm.engine.batch.shared import LevelSet, SharedModel
 from jaxglm.engine.loaded import LoadedMatrix, load
@@ -147,7 +148,10 @@ class _Outcomes:
 
         spec = structure.spec(self.options.penalty, aliasing.aliased).on_scale(aliasing.standardiser.scale)
         shared = driver.shared_rows(frame, matrix, rows, tiling, form)
-        batch = driver.Batch(spec, frame, tiling, shared, own_rows, self.options, matrix.radius)
+        reducer = Reducer(
+            spec, self.options, tiling, lambda: (aliasing.standardiser, matrix.take(rows), frame.selection.used())
+        )
+        batch = driver.Batch(spec, frame, tiling, shared, own_rows, self.options, matrix.radius, reducer=reducer)
         for numbers, fits in batch.solve(members):
             fits, places = driver.on_user_scale(fits, spec, aliasing.standardiser), self.shared.level_set_of[numbers]
             for place in np.unique(places):

@@ -11,7 +11,9 @@ from jaxglm.engine.batch.kernel import MemberFits
 from jaxglm.engine.fitted import FittedModel
 from jaxglm.engine.problem import Problem
 from jaxglm.engine.progress import ProgressBar
+from jaxglm.engine.separation.reduction import Limit
 from jaxglm.engine.single import Estimate
+from jaxglm.engine.threads import parallel_map
 from jaxglm.errors import ConvergenceError, DataError, TooFewLevels, listing, warn
 from jaxglm.formula.limits import MAX_PARAMETERS, fits_in_memory
 
@@ -40,6 +42,9 @@ class BatchResults:
         self.df = np.full(n_members, np.inf)  # of t
         self.status = np.full(n_members, _PENDING, np.int8)  # each is a `Status`
         self.degenerate = np.zeros(n_members, bool)  # some coefficient rests on one cluster
+        #: For members whose `coef` the driver left incomplete: a point of the limit, and any `Limit` that goes with it.
+        self.finite_part: dict[int, np.ndarray] = {}
+        self.limits: dict[int, Limit] = {}
         self._position = {name: position for position, name in enumerate(names)}
         self._bar = bar
 
@@ -50,12 +55,25 @@ class BatchResults:
         """Record members from the driver, whose coefficients have these `names`."""
         found, absent = fits.solution, ~fits.estimated
         coef, cov = found.params, found.cov if len(self.cov) else None
+        absent = absent if fits.signs is None else absent | (fits.signs != 0)
         if absent.any():
+            if len(self.cov):
+                self._keep_limits(numbers, names, fits, np.asarray(absent.any(axis=1)))
             coef = np.where(absent, np.nan, coef)
+            if fits.signs is not None:
+                coef = np.where(np.abs(fits.signs) == 1, np.copysign(np.inf, fits.signs), coef)
             cov = None if cov is None else np.where(absent[:, None] | absent[:, :, None], np.nan, cov)
         self._keep_coefficients(numbers, names, np.asarray(coef), None if cov is None else np.asarray(cov))
         self.loglik[numbers], self.deviance[numbers], self.df[numbers] = found.loglik, fits.deviance, fits.df_test
         self.mark(numbers, np.asarray(found.status))
+
+    def _keep_limits(self, numbers: np.ndarray, names: list[str], fits: MemberFits, incomplete: np.ndarray) -> None:
+        finite = np.full((np.count_nonzero(incomplete), len(self.names)), np.nan)
+        places = np.array([self._position.get(name, -1) for name in names], int)
+        finite[:, places[places >= 0]] = np.asarray(fits.solution.params)[incomplete][:, places >= 0]
+        self.finite_part.update(zip(numbers[incomplete].tolist(), finite, strict=True))
+        if fits.limits is not None:
+            self.limits.update(zip(numbers.tolist(), fits.limits, strict=True))
 
     def _keep_single(self, number: np.ndarray, fitted: FittedModel) -> None:
         model, cov = fitted.model, fitted.cov[None] if len(self.cov) else None
@@ -66,7 +84,6 @@ class BatchResults:
             self.degenerate[number] = any(
                 model.names[place] in self._position for place in np.flatnonzero(fitted.degenerate)
             )
-        self.mark(number, fitted.status)
 
     def _keep_coefficients(
         self, numbers: np.ndarray, names: list[str], coef: np.ndarray, cov: np.ndarray | None
@@ -100,17 +117,23 @@ class BatchResults:
         among: np.ndarray | None = None,
         solve: Callable[[int, Problem], Estimate] | None = None,
     ) -> None:
-        """Fit each pending member by itself, by default as `fit` would."""
-        for number in self.pending(among)[:, None]:
+        """Fit each pending member by itself, by default as `fit` would. The members are spread over the cores."""
+
+        def status_of(number: int) -> Status:
             try:
-                problem = problem_of(int(number[0]))
+                problem = problem_of(number)
             except TooFewLevels:
-                self.mark(number, Status.TOO_FEW)
-                continue
+                return Status.TOO_FEW
             try:
-                self._keep_single(number, FittedModel.of(problem, solve and solve(int(number[0]), problem)))
+                fitted = FittedModel.of(problem, solve and solve(number, problem))
+                self._keep_single(np.array([number]), fitted)
+                return fitted.status
             except (ConvergenceError, DataError):
-                self.mark(number, Status.NOT_CONVERGED)
+                return Status.NOT_CONVERGED
+
+        numbers = self.pending(among)
+        for number, status in zip(numbers[:, None], parallel_map(status_of, numbers.tolist()), strict=True):
+            self.mark(number, status)
 
     def labelled_status(self, keys: pd.Index) -> pd.Series:
         labels = np.array([status.label for status in Status], object)

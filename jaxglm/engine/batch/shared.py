@@ -44,10 +44,18 @@ class SharedModel:
     has_sampling: bool
     keys_are_columns: bool = False
 
-    def params(self, results: BatchResults, structure: Structure, numbers: np.ndarray) -> np.ndarray:
-        """Of some members with that structure, on the user's scale, as (parameters, members)."""
+    def params(
+        self, results: BatchResults, structure: Structure, numbers: np.ndarray, finite: bool = False
+    ) -> np.ndarray:
+        """Of some members with that structure, on the user's scale, as (parameters, members).
+
+        With `finite`, a member that the driver left incomplete gives a point of its limit.
+        """
         params, places = np.zeros((len(structure.column_of), len(numbers))), _places(results, structure)
-        params[structure.reported] = results.coef[np.ix_(numbers, places)].T
+        coef = results.coef[numbers]
+        for turn in np.flatnonzero(~np.isfinite(coef).all(axis=1)).tolist() if finite else ():
+            coef[turn] = results.finite_part.get(int(numbers[turn]), coef[turn])
+        params[structure.reported] = coef[:, places].T
         params[structure.form.per_parameter(False, self.aliasing.aliased)] = 0
         return params
 

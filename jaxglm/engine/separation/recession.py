@@ -1,6 +1,7 @@
 """Settling, exactly and on the host, whether a problem has a finite and unique maximum."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -31,6 +32,21 @@ class RecessionCone:
         """The same, without the problem's rows."""
         return RecessionCone.of_facets(self.cone.span, self.cone.facets(), self.precision)
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether it is given by its facets, as after common separation, and not by the rows."""
+        return isinstance(self.cone.constraints, ListedConstraints)
+
+    @cached_property
+    def _simplex(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Independent facets, and their inverse. A function keeps its sign just if its weights on them have one."""
+        constraints, span = self.cone.constraints, self.cone.span
+        if not isinstance(constraints, ListedConstraints) or len(constraints.matrix) > span.shape[1]:
+            return None
+        facets = constraints.matrix[self.cone.among] @ span
+        left, singular, right = np.linalg.svd(facets, full_matrices=False)
+        return (facets, right.T / singular @ left.T) if (singular > 1e-4).all() else None
+
     def signs(self, functionals: np.ndarray, thorough: bool = True) -> np.ndarray:
         """Where each linear function of the parameters goes: 0 if it stays finite, +1 or -1, or NaN if it depends.
 
@@ -42,7 +58,13 @@ class RecessionCone:
         moving = lengths > self.precision * np.linalg.norm(functionals, axis=1)
         unit = projected[moving] / lengths[moving, None]
         signs = np.zeros(len(functionals))
-        if thorough:
+        if self._simplex is not None:
+            facets, edges = self._simplex
+            mix, tol = unit @ edges, max(self.precision, 1e-9)
+            on_facets = np.abs(mix @ facets - unit).max(axis=1) <= tol
+            rises, falls = on_facets & (mix >= -tol).all(axis=1), on_facets & (mix <= tol).all(axis=1)
+            signs[moving] = np.where(rises, 1, np.where(falls, -1, np.nan))
+        elif thorough:
             _, first, repeat = np.unique(unit.round(11), axis=0, return_index=True, return_inverse=True)
             signs[moving] = self.cone.signs(unit[first], max(self.precision, 1e-9))[repeat.ravel()]
         else:
@@ -50,13 +72,22 @@ class RecessionCone:
         return signs
 
 
-def find_limit(objective: Objective[TiledData]) -> tuple[RecessionCone, Objective[TiledData]] | None:
-    """The cone, and the objective that remains in its limit, which has a finite maximum. None for a healthy one."""
+def find_limit(
+    objective: Objective[TiledData], reduced: Objective[TiledData] | None = None
+) -> tuple[RecessionCone, Objective[TiledData]] | None:
+    """The cone, and the objective that remains in its limit, which has a finite maximum. None for a healthy one.
+
+    `reduced` is what remains once common separation is settled. The search then covers only that.
+    """
     spec, data = objective.spec, objective.data
     rows, tie = data.used_rows, _TIE[data.dtype.itemsize]
     constraints = SeparationConstraints(spec, data.matrix.take(rows), data.y[rows])
     free = np.eye(len(spec.free))[:, spec.free]
-    tied = _always_zero(constraints, free, tie)
+    tied, searched = constraints.real.copy(), free
+    if reduced is not None:
+        tied &= np.take_along_axis(np.asarray(reduced.data.rows.possible)[:, rows], constraints.pairs[1], axis=0)
+        searched = np.eye(len(spec.free))[:, reduced.spec.free]
+    tied = _always_zero(constraints, tied, searched, tie)
     span, precision = _null_space(constraints, tied, free, tie / 10)
     if not span.shape[1]:
         return None
@@ -79,12 +110,11 @@ def find_limit(objective: Objective[TiledData]) -> tuple[RecessionCone, Objectiv
     return RecessionCone(Cone(constraints, growing, span, ridge=0), precision), remaining
 
 
-def _always_zero(constraints: SeparationConstraints, free: np.ndarray, tie: float) -> np.ndarray:
-    """The constraints that no direction can raise without lowering another.
+def _always_zero(constraints: SeparationConstraints, tied: np.ndarray, free: np.ndarray, tie: float) -> np.ndarray:
+    """Those of the `tied` constraints that no direction can raise without lowering another.
 
     Once a direction has raised some constraints they need no further care, as enough of it can be added to any other.
     """
-    tied = constraints.real.copy()
     while tied.any():
         found = Cone(constraints, tied, free, ridge=tie).project(constraints.summed_normal(tied) @ free)
         if found.slacks is None or not (raised := found.slacks > 100 * found.rounding).any():
