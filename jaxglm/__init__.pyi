@@ -26,7 +26,8 @@ from .inference.path import PenaltyPath, penalty_path
 from .inference.profile import confint
 from .inference.replicates import Bootstrap
 from .inference.residuals import residuals
-from .inference.scan import scan
+from .inference.scan.call import scan
+from .inference.scan.threshold import scan_threshold
 from .inference.score import score_test
 from .inference.simulation import simulate
 from .inference.stepwise import step
@@ -82,6 +83,7 @@ __all__ = [
     "relax",
     "residuals",
     "scan",
+    "scan_threshold",
     "score_test",
     "simulate",
     "sklearn",

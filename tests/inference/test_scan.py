@@ -8,7 +8,7 @@ from scipy import stats
 import jaxglm as jg
 from jaxglm.core import backend
 from jaxglm.engine.batch import driver
-from jaxglm.inference.scan_table import log_chi2_sf
+from jaxglm.inference.scan.table import log_chi2_sf
 from tests.batches import by_the_kernel, fitted_singly
 from tests.support import MIXED, n_levels, over, quiet, table
 
@@ -56,8 +56,10 @@ def test_each_candidate_equals_its_own_fit(family, test, x64):
         squared, full = expected(data, G[name], family, test)
         row = found.loc[name]
         assert row.nobs == full.nobs
+        assert row.carriers == G[name][1:].fillna(0).ne(0).sum()
         assert row.statistic ** (2 if test == "wald" and df == 1 else 1) == pytest.approx(squared, rel=5e-5, abs=1e-6)
-        assert row.neg_log10_p == pytest.approx(-stats.chi2.logsf(squared, df) / np.log(10), rel=1e-4, abs=1e-5)
+        if not (test == "score" and df == 1 and squared > 4):  # there the saddlepoint takes over
+            assert row.neg_log10_p == pytest.approx(-stats.chi2.logsf(squared, df) / np.log(10), rel=1e-4, abs=1e-5)
         if test != "score" and name != "pure":
             suffix = ": 2" if df == 2 else ""
             assert row[f"estimate{suffix}"] == pytest.approx(full.coef.iloc[-1], abs=1e-5 * full.se.iloc[-1])
@@ -85,8 +87,8 @@ def test_memory_mapped_int8_with_a_code_for_missing(tmp_path):
     pd.testing.assert_frame_equal(mapped.set_axis(want.index), want, atol=1e-6)
     with pytest.raises(jg.DataError, match="each of the 2500 rows"):
         jg.scan(fit, G.to_numpy().T)
-    with pytest.raises(jg.DataError, match="'v0' holds an infinite"):
-        jg.scan(fit, G.assign(v0=np.inf))
+    with pytest.warns(jg.FitWarning, match="1 too_few"), pytest.warns(jg.FitWarning, match="infinite.*'v0'"):
+        pd.testing.assert_frame_equal(jg.scan(fit, G.assign(v0=np.inf))[1:], want[1:], atol=1e-6)
 
 
 @pytest.mark.parametrize(("order", "count"), [("C", 300), ("F", 300), ("C", 24)])
@@ -107,6 +109,7 @@ def test_an_accelerator_gets_int8_candidates_as_they_are(order, count, monkeypat
     with by_the_kernel(count):
         found = jg.scan(jg.fit("y ~ x", data, "bernoulli", devices=jax.devices("cpu")), G, "wald")
     pd.testing.assert_frame_equal(found, want, atol=1e-6)
+    assert found.carriers.tolist() == np.count_nonzero(np.delete(G, 5, 0), axis=0).tolist()
     assert {(dtype, weights) for dtype, _, weights in sent} == {(np.dtype(np.int8), None)}
     assert len(set().union(*(devices for _, devices, _ in sent))) == (2 if count > 256 else 1)
 
