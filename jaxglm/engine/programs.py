@@ -24,7 +24,7 @@ _CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu
 Signature = tuple[Any, tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """`function(*constants, *arguments)` on one device. Call it inside `precision_scope`."""
 
@@ -33,12 +33,12 @@ class Program:
     device: Device
     accelerated: bool
     donated: int  # this many of the first arrays may be overwritten
-    _executables: dict[Signature, Callable[..., Any]] = field(default_factory=dict, compare=False)
-    _lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
+    _prepared: set[Signature] = field(default_factory=set)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, signature = _flattened(arguments)
-        return (self._executables.get(signature) or self._executable(signature))(*leaves)
+        return self._executable(signature)(*leaves)
 
     def prepare(self, *arguments: Any) -> None:
         """Start to load or compile in another thread. Only the shapes and dtypes of the arguments matter."""
@@ -48,16 +48,16 @@ class Program:
             with suppress(Exception):  # the call that needs the program will raise it
                 self._executable(signature)
 
-        if signature not in self._executables:
+        if signature not in self._prepared:
+            self._prepared.add(signature)
             threading.Thread(target=quietly).start()
 
     def _executable(self, signature: Signature) -> Callable[..., Any]:
-        with self._lock, precision_scope():  # the threads of a pass all ask at once
-            if signature not in self._executables:
-                self._executables[signature] = self._loaded_or_compiled(signature)
-        return self._executables[signature]
+        with self._lock:  # the threads of a pass all ask at once
+            return (_kept_on_cpu if self.device.platform == "cpu" else _kept_on_card)(self, signature)
 
-    def _loaded_or_compiled(self, signature: Signature) -> Callable[..., Any]:
+    @precision_scope()
+    def loaded_or_compiled(self, signature: Signature) -> Callable[..., Any]:
         structure, arrays = signature
         shapes = [(shape, str(dtype)) for shape, dtype in arrays]
         description = self.function, self.constants, self.accelerated, self.donated, structure, shapes
@@ -97,7 +97,10 @@ def compiled(function: Callable[..., Any], device: Device, *constants: Hashable,
     return _program(function, constants, device, is_accelerator(device.platform), donated)
 
 
-_program = lru_cache(256)(Program)
+_program = lru_cache(1024)(Program)
+# A CPU program takes up to several hundred memory maps, and a process crashes when Linux refuses it more than 65,530.
+_kept_on_cpu = lru_cache(64)(Program.loaded_or_compiled)
+_kept_on_card = lru_cache(512)(Program.loaded_or_compiled)
 
 
 @jax.tree_util.register_dataclass

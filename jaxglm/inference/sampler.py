@@ -1,6 +1,5 @@
 """`Sampler`: new responses from a fit, for `simulate` and the parametric bootstrap."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -90,14 +89,11 @@ def units_of(problem: Problem, tool: str) -> np.ndarray:
 def check_table_fits(tool: str, n_rows: int, n_columns: int, remedy: str) -> None:
     """Refuse at once a result that memory cannot hold."""
     n_bytes = _COPIES_OF_TABLE * 8 * n_rows * n_columns
-    with suppress(MemoryError):
-        if fits_in_memory(n_bytes):
-            np.empty(n_bytes, np.uint8)  # costs nothing until it is written, but meets any cap on the address space
-            return
-    raise DataError(
-        f"{tool} needs a table of {n_rows:,} by {n_columns:,} values, and {n_bytes / 1e9:.1f} GB to make it, "
-        f"which is too much for this machine's memory. {remedy}"
-    )
+    if not fits_in_memory(n_bytes):
+        raise DataError(
+            f"{tool} needs a table of {n_rows:,} by {n_columns:,} values, and {n_bytes / 1e9:.1f} GB to make it, "
+            f"which is too much for this machine's memory. {remedy}"
+        )
 
 
 def _whole_frequencies(problem: Problem, tool: str) -> np.ndarray:

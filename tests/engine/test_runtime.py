@@ -1,20 +1,23 @@
 """Large tables, devices, precision, compilation, limits and interruption."""
 
+import gc
 import pickle
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 
 import jaxglm as jg
-from jaxglm.engine import placement, single, warm_start
+from jaxglm.engine import placement, programs, single, warm_start
 from jaxglm.formula import encoder
 from tests.support import FIVE, assert_same_fit, over, quiet, rich_table, table
 
@@ -238,3 +241,16 @@ def test_ten_models_of_one_family_compile_at_most_three_programs(n, compilations
     for right in [*rights, "x + C(w) + g + o + s + z"]:
         jg.fit(f"y ~ {right}", data, "cumulative").summary()
     assert 0 < len(compilations) <= 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's memory maps")
+def test_a_process_does_not_keep_every_program():
+    def maps_after(sizes):
+        with placement.precision_scope():
+            for size in sizes:
+                programs.compiled(jnp.sin, jax.devices("cpu")[0])(np.zeros(size))
+        gc.collect()
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    full = maps_after(range(1, 70))
+    assert maps_after(range(70, 110)) < full + 40
