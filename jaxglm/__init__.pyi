@@ -3,12 +3,17 @@ from .api import fit, fit_arrays, fit_groups, fit_outcomes, fit_stacked, load
 from .core.families import (
     AdjacentCategory,
     Bernoulli,
+    Beta,
     Categorical,
     ContinuationRatio,
     Cumulative,
     Custom,
+    Gamma,
     Gaussian,
+    NegativeBinomial,
     Poisson,
+    Tweedie,
+    ZeroInflated,
 )
 from .core.links import Link
 from .core.penalties import ElasticNet, Firth
@@ -40,6 +45,7 @@ __version__: str
 __all__ = [
     "AdjacentCategory",
     "Bernoulli",
+    "Beta",
     "Bootstrap",
     "Categorical",
     "ContinuationRatio",
@@ -53,10 +59,14 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Fits",
+    "Gamma",
     "Gaussian",
     "Link",
+    "NegativeBinomial",
     "PenaltyPath",
     "Poisson",
+    "Tweedie",
+    "ZeroInflated",
     "anova",
     "bootstrap",
     "brant",

@@ -38,14 +38,17 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
     Keyword Args:
         weights: Frequency weights, as a column name or values.
         sampling_weights: Survey weights. The covariance is then the sandwich.
+        precision_weights: R's prior weights, for a family with a dispersion. Each divides its row's variance.
         offset: Added to x'b, as a column name or values.
+        exposure: Under a log link, such as the time at risk. Its log is the offset.
+        dispersion: `"pearson"` gives `Poisson` or `Bernoulli` quasi-likelihood errors, with t and F tests.
         levels: The response's levels, lowest first. For `Bernoulli`, the event is the second.
         reference: The reference level of `Categorical`; by default the first.
         nonparallel: For an ordinal family, the terms with a slope at each split: `True` for all, or a list.
             `{term: scores}` gives the slope `b + trend * score` at each split.
         thresholds: `"flexible"` (the default), `"equidistant"` or `"symmetric"`.
         scale: For an ordinal family, a formula such as `"~ group"` for the log of the latent scale.
-        formulas: For a `Custom` family, a right side for each predictor after the first, by name.
+        formulas: A right side for each further predictor by its name, such as `{"size": "~ group"}`.
         penalty: `Firth()` or `ElasticNet(alpha, l1_ratio)`.
         cov: `"observed"` (the default), `"expected"` or `"sandwich"`.
         cluster: A column name or values, for the clustered sandwich.

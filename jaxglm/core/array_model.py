@@ -10,7 +10,7 @@ import numpy as np
 from jax.core import Tracer
 
 from jaxglm.core.backend import Array
-from jaxglm.core.families import Family
+from jaxglm.core.families import Family, NumericFamily
 from jaxglm.core.form import ModelForm
 from jaxglm.core.model_options import ModelOptions
 from jaxglm.core.rows import Rows
@@ -95,8 +95,8 @@ def checked_rows(form: ModelForm, X: Array, y: Array | None, weights: Array | No
         return values.astype(X.dtype)
 
     y, weights, offset = per_row("y", y, 0), per_row("weights", weights, 1), per_row("offset", offset, 0)
-    if form.family.numeric:
-        valid = jnp.isfinite(y) & ((y >= 0) | (not form.family.counts_events)) & (weights >= 0)
+    if isinstance(form.family, NumericFamily):
+        valid = jnp.isfinite(y) & form.family.allows(y) & (weights >= 0)
     else:
         valid = (y >= 0) & (y < form.n_levels) & (y == jnp.round(y)) & (weights >= 0)
     # A row of weight zero may hold anything. Finite ones are kept, for the derivative in their weights.

@@ -23,8 +23,10 @@ def dispersion_of(objective: Objective[Data], found: Solution) -> Any:
         pearson = -2 * xp.minimum(found.loglik, 0)
     else:
         pearson = objective.total(exact.pearson_statistic, found.params)
+        pearson = pearson if family.numeric else pearson - objective.total_weight
     df = nobs - objective.spec.free.sum()
-    return pearson * (nobs / objective.total_weight) / xp.where(df > 0, df, xp.nan)
+    per_weight = 1 if family.has_precision_weights else nobs / objective.total_weight
+    return pearson * per_weight / xp.where(df > 0, df, xp.nan)
 
 
 def covariance(kind: CovarianceKind, objective: Objective[Data], found: Solution, dispersion: Scalar) -> Array:

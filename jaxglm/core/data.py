@@ -71,6 +71,9 @@ class RowSummary(NamedTuple):
 def saturated_loglik(form: ModelForm, rows: Rows) -> Scalar:
     """The part of the log-likelihood that no parameter changes, from the same vectors as a `RowSummary`."""
     values = form.family.saturated_loglik(rows.y)
+    if form.family.has_precision_weights and rows.sampling is not None:  # the normal density's share of each weight
+        precision = namespace(values).where(rows.sampling > 0, rows.sampling, 1)
+        values = values + namespace(values).log(precision) / (2 * precision)
     return (
         values.sum()
         if rows.weights is None

@@ -167,9 +167,10 @@ def pearson_statistic(form: ModelForm, params: Array, rows: Rows) -> Array:
     if not isinstance(form.family, NumericFamily):
         loglik = form.relative_loglik(form.row_predictors(params, rows), rows.y, rows.possible)
         return jnp.where(rows.weights > 0, rows.weights * jnp.exp(-loglik), 0).sum()
-    mean = form.fitted(form.linear_predictor(params, rows), rows.possible)[0]
+    z = form.linear_predictor(params, rows)
+    mean = form.fitted(z, rows.possible)[0]
     counted = (rows.weights > 0) & (rows.y != mean) & (True if rows.possible is None else rows.possible[1])
-    return jnp.where(counted, rows.weights * (rows.y - mean) ** 2 / form.family.variance(mean), 0).sum()
+    return jnp.where(counted, rows.weights * (rows.y - mean) ** 2 / form.family.variance(mean, *z[1:]), 0).sum()
 
 
 def values_per_row(form: ModelForm, n_columns: int) -> int:
@@ -189,7 +190,7 @@ def _value_and_first(form: ModelForm, rows: Rows, z: Predictors) -> tuple[Array,
 
 def _unless_idle(form: ModelForm, rows: Rows, values: Total) -> Total:
     """Zero for a row of weight zero whose likelihood is undefined, as where its curves cross."""
-    if not (form.per_split or form.scaled or form.family.numeric):
+    if not (form.per_split or form.scaled or form.family.numeric or form.family.bounds):
         return values
     return jax.tree.map(
         lambda part: jnp.where(jnp.broadcast_to(rows.weights == 0, part.shape) & jnp.isnan(part), 0, part), values

@@ -255,7 +255,7 @@ def sample(
     Args:
         key: A JAX random key.
         params: The coefficients. This and the other arguments are those of `loglik`.
-        dispersion: The variance of a `Gaussian` response, which `params` does not hold. By default it is 1.
+        dispersion: That of a `Gaussian`, `Gamma` or `Tweedie` response, which `params` does not hold. By default it is 1.
         **options: Those of `loglik`. A `penalty` changes nothing here.
 
     Returns:
@@ -403,6 +403,7 @@ def _sample(model: ArrayModel, params: Array, rows: Rows, key: jax.Array, disper
     form, family = model.spec.form, model.spec.form.family
     if dispersion is not None and not family.has_dispersion:
         raise DataError(f"The {family.title} family has no dispersion.")
+    family.check_distribution()
     z = form.linear_predictor(model.spec.expand(params), rows)
     if isinstance(family, NumericFamily):
         # Some of JAX's samplers take only this kind of key, and a user's own was traced with it.

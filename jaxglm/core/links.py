@@ -164,6 +164,24 @@ _LINKS = {
 }
 
 
+#: The values of z that give a probability, under the links for risk ratios and risk differences.
+RISK_BOUNDS = {"log": (-np.inf, 0.0), "identity": (0.0, 1.0)}
+
+
+def _log_risk(z: Array) -> Array:
+    return special.inside(z, RISK_BOUNDS["log"])
+
+
+def _risk(z: Array) -> Array:
+    return special.inside(z, RISK_BOUNDS["identity"])
+
+
+_RISK_LINKS = {
+    "log": Link(_log_risk, lambda z: special.log1mexp(_log_risk(z)), "log", lambda p: namespace(p).log(p)),
+    "identity": Link(lambda z: jnp.log(_risk(z)), lambda z: jnp.log1p(-_risk(z)), "identity", lambda p: p),
+}
+
+
 def _checked(link: Link) -> Link:
     """Functions that are not the two tails of one distribution would give a fit that means nothing."""
     try:
@@ -184,8 +202,10 @@ def _checked(link: Link) -> Link:
     return link
 
 
-def as_link(link: str | Link) -> Link:
+def as_link(link: str | Link, for_risks: bool = False) -> Link:
+    """The link that the user means. Only a model `for_risks` may have one whose F is valid for just some z."""
     if isinstance(link, Link):
         return link if isinstance(link.log_cdf, Snapshot) else _checked(link)
-    check_choice("link", link, _LINKS)
-    return _LINKS[link]
+    known = _LINKS | _RISK_LINKS if for_risks else _LINKS
+    check_choice("link", link, known)
+    return known[link]

@@ -22,6 +22,7 @@ class ModelKeywords(TypedDict, total=False):
     scale: str | None
     formulas: Mapping[str, str] | None
     penalty: Firth | ElasticNet | None
+    dispersion: Literal["pearson"] | None
 
 
 class ArrayKeywords(ModelKeywords, total=False):
@@ -49,7 +50,11 @@ class ModelOptions:
             penalty = None
         nonparallel = _read_nonparallel(keywords.get("nonparallel"))
         respelt: dict[str, Any] = {**keywords, "nonparallel": nonparallel, "penalty": penalty}
-        options = cls(as_family(family), **respelt)
+        family = as_family(family)
+        if (dispersion := respelt.pop("dispersion", None)) is not None:
+            check_choice("dispersion", dispersion, ("pearson",))
+            family = family.with_dispersion()
+        options = cls(family, **respelt)
         options._check_family(has_offset)
         options._check_penalty()
         return options
@@ -80,7 +85,10 @@ class ModelOptions:
         if has_offset and family.slopes_per_level:
             raise DataError(f"The {family.title} family takes no offset, as it has a predictor for each level.")
         if self.formulas is not None and not (isinstance(self.formulas, Mapping) and family.other_predictors):
-            raise DataError("formulas is for a Custom family with several predictors, as in formulas={name: '~ z'}.")
+            raise DataError(
+                "formulas is for NegativeBinomial, ZeroInflated, Beta or a Custom family with several predictors, as in "
+                "formulas={name: '~ z'}."
+            )
         for name in set(self.formulas or ()) - set(family.other_predictors):
             raise DataError(
                 f"formulas names {name!r}, which is no later predictor. {nearest(name, family.other_predictors)}"
@@ -93,9 +101,11 @@ class ModelOptions:
         if not isinstance(penalty, Firth):
             return
         if family.has_dispersion:
-            raise firth_refusal(f"the {family.title} family, where it changes nothing")
-        if family.is_opaque:
-            raise firth_refusal("a Custom family, whose expected information is unknown")
+            raise firth_refusal(f"the {family.title} family, which has a dispersion")
+        if not family.has_expected_information:
+            raise firth_refusal(f"a {family.title} family, whose expected information is unknown")
+        if family.bounds:
+            raise firth_refusal(f"the family {family}, where it is infinite at the boundary")
         if family.brackets and self.nonparallel:
             raise firth_refusal("a nonparallel Cumulative model, where it is infinite as curves meet")
 

@@ -138,6 +138,8 @@ class Objective(Generic[Held]):
 
     def full_loglik(self, relative: Scalar) -> Any:
         """The log-likelihood to report, from the one that is maximised."""
-        if not self.form.family.numeric:
-            return relative
-        return self.form.family.full_loglik(relative, self.data.saturated_loglik(self.form), self.total_weight)
+        family = self.form.family
+        if not family.numeric:
+            return family.full_loglik(relative, 0, 0) if family.has_dispersion else relative
+        total = self.summary.nobs if family.has_precision_weights else self.total_weight
+        return family.full_loglik(relative, self.data.saturated_loglik(self.form), total)

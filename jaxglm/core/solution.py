@@ -16,6 +16,7 @@ class Status(IntEnum):
         SEPARATION: Some estimates are infinite. `core.fit` cannot prove that, and gives one of the two above.
         CROSSING: The curves of a nonparallel cumulative model cross at some row.
         TOO_FEW: A member of a batch has too few rows or levels.
+        BOUNDARY: At the maximum some row's mean is at the end of its range. `core.fit` gives `NOT_CONVERGED`.
 
     Examples:
         >>> import jaxglm as jg
@@ -29,6 +30,7 @@ class Status(IntEnum):
     SEPARATION = 3
     CROSSING = 4
     TOO_FEW = 5
+    BOUNDARY = 6
 
     @property
     def label(self) -> str:

@@ -11,17 +11,50 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxglm.core.backend import Array
+from jaxglm.core.backend import Array, Scalar, namespace
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 # x Phi(-x) / phi(x) - 1, in powers of 1 / x^2, highest first.
 _NORMAL_TAIL_SERIES = [*((-1.0) ** k * math.prod(range(1, 2 * k, 2)) for k in range(16, 0, -1)), 0.0]
 # log((1 - exp(-t)) / t) + t / 2, in powers of t^2, highest first.
 _GUMBEL_TAIL_SERIES = [-1 / 9676800, 1 / 181440, -1 / 2880, 1 / 24, 0.0]
+# Stirling's series, in powers of 1 / x^2, highest first. It is exact to rounding from `_STIRLING_FROM` on.
+_STIRLING_SERIES = [1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]
+_STIRLING_FROM = 8
+# ((1 + u) log(1 + u) - u) / u^2, in powers of u, highest first. It is exact to rounding up to `SMALL_GAP`.
+_DEVIANCE_SERIES = [(-1) ** k / ((k + 1) * (k + 2)) for k in range(8, -1, -1)]
+SMALL_GAP = 0.02
+
+
+def inside(z: Array, bounds: tuple[float, float] | None) -> Array:
+    """`z`, but NaN outside the `bounds`, and so are its derivatives there."""
+    return z if bounds is None else z * namespace(z).where((z > bounds[0]) & (z < bounds[1]), 1, math.nan)
+
+
+def stirling_error(x: Scalar) -> Array:
+    """log Gamma(x), less (x - 1/2) log(x) - x + log(2 pi) / 2.
+
+    A likelihood in these terms has no large terms that cancel. Its derivatives need only arithmetic and one logarithm,
+    where XLA's digamma and trigamma functions are many times slower.
+    """
+    xp, small = namespace(x), x < _STIRLING_FROM
+    near = xp.where(small, x, 1)
+    shifted = near + _STIRLING_FROM
+    inverse = 1 / xp.where(small, shifted, x)
+    rising = math.prod((near + step for step in range(2, _STIRLING_FROM)), start=near + 1)
+    recurrence = (
+        (near + 0.5) * xp.log(shifted / near) - _STIRLING_FROM - xp.log(rising / shifted ** (_STIRLING_FROM - 1))
+    )
+    return inverse * _polynomial(_STIRLING_SERIES, inverse * inverse) + xp.where(small, recurrence, 0)
+
+
+def half_poisson_deviance(gap: Array) -> Array:
+    """(1 + gap) log(1 + gap) - gap, for a gap no larger than `SMALL_GAP`, where those terms would cancel."""
+    return gap * gap * _polynomial(_DEVIANCE_SERIES, gap)
 
 
 def _polynomial(coefficients: list[float], x: Array) -> Array:
-    total = jnp.full_like(x, coefficients[0])
+    total = namespace(x).full_like(x, coefficients[0])
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
     return total

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxglm.core.backend import Array, Scalar, choose, namespace, while_loop
 from jaxglm.core.data import Data
+from jaxglm.core.limits import or_vanishing
 from jaxglm.core.newton import status_of
 from jaxglm.core.objective import Objective
 from jaxglm.core.solution import Solution
@@ -30,6 +31,7 @@ def highest_maximum(objective: Objective[Data], start: Array, tol: Scalar, max_i
     - With outlying rows: the fit without them.
     - With few rows and a heavy-tailed link: a steeper version of the best fit so far.
     - If nothing has converged: the family's own further starts.
+    - If no maximum is proven: the limits in which a further predictor vanishes.
     """
     if objective.form.is_concave:
         return objective.maximise(start, tol, max_iter)
@@ -51,7 +53,8 @@ def highest_maximum(objective: Objective[Data], start: Array, tol: Scalar, max_i
 
     lowest, zero = xp.asarray(-xp.inf, start.dtype), xp.asarray(0, xp.int32)
     nothing = Solution(start, xp.nan * xp.outer(start, start), lowest, status_of(zero > 0), zero, -lowest)
-    return while_loop(xp, lambda search: search.turn < 4 + len(rescues), attempt, _Search(zero, start, nothing)).best
+    best = while_loop(xp, lambda search: search.turn < 4 + len(rescues), attempt, _Search(zero, start, nothing)).best
+    return or_vanishing(objective, best, tol, max_iter)
 
 
 def needs_further_starts(objective: Objective[Data]) -> Scalar:

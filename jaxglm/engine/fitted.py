@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.core.limits import vanished
 from jaxglm.core.objective import Objective
 from jaxglm.core.solution import Status
 from jaxglm.engine import degeneracy
@@ -63,11 +64,18 @@ class FittedModel:
 
     @property
     def status(self) -> Status:
+        if self.statistics.on_boundary:
+            return Status.BOUNDARY
         return Status.CROSSING if self.statistics.n_crossing else Status(int(self.estimate.solution.status))
 
     @property
     def coef(self) -> np.ndarray:
         return self.statistics.coef
+
+    @property
+    def vanished(self) -> np.ndarray:
+        """The coefficients that are infinite because the data need only a simpler family."""
+        return np.asarray(vanished(self.model.form, self.estimate.params))[self.model.reported]
 
     @property
     def params_cov(self) -> np.ndarray:
@@ -110,23 +118,29 @@ class FittedModel:
     def criterion(self, cost: float) -> np.float64:
         """An information criterion with this cost for each parameter. It is NaN where it has no meaning."""
         model = self.model
-        if model.spec.shrinkage is not None or model.totals.has_sampling:
+        if model.spec.shrinkage is not None or model.is_survey:
             return np.float64(np.nan)
         return np.float64(cost * (model.n_params + model.form.family.has_dispersion) - 2 * self.statistics.loglik)
 
     def warn_of_status(self) -> None:
         if self.estimate.cone is not None:
-            names = np.array(self.model.names)[
-                ~np.isfinite(self.coef) & self.model.spec.free[self.model.reported]
-            ].tolist()
+            diverging = ~np.isfinite(self.coef) & self.model.spec.free[self.model.reported] & ~self.vanished
+            names, family = np.array(self.model.names)[diverging].tolist(), self.model.form.family
             shown = listing(names) if len(names) <= 8 else f"{len(names):,} coefficients ({listing(names, 5)})"
-            penalty = "an ElasticNet" if self.model.form.may_cross else "Firth()"
+            lacks_firth = family.has_dispersion or family.bounds or not family.has_expected_information
+            penalty = "an ElasticNet" if self.model.form.may_cross or lacks_firth else "Firth()"
             warn(
                 "Separation: the likelihood has no maximum in "
                 f"{shown}, because some rows can be "
                 "predicted perfectly. They are reported as infinite, or NaN where even the sign is open; everything "
                 f"else takes its limit. Merge sparse levels, drop those terms, or use {penalty} penalty for finite "
                 "estimates."
+            )
+        if self.statistics.on_boundary:
+            warn(
+                "Boundary: at the maximum, the mean of some rows is at the end of its range, such as a probability of "
+                "1. The estimates hold, but have no standard errors. Use bootstrap, or the family's default link, or "
+                "for risk ratios Poisson with cov='sandwich'."
             )
         if n_crossing := self.statistics.n_crossing:
             warn(

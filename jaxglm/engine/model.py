@@ -95,7 +95,18 @@ class Model:
         """The degrees of freedom of t, which are infinite for z."""
         if self.totals.n_clusters is not None:
             return self.totals.n_clusters - 1.0
-        return float(self.nobs - self.n_params) if self.form.family.has_dispersion else np.inf
+        return self.df_dispersion if self.form.family.has_dispersion else np.inf
+
+    @property
+    def df_dispersion(self) -> float:
+        """Those of Pearson's statistic, to which a table of counts gives a term for each row."""
+        n_rows = self.totals.n_count_rows
+        return float((self.nobs if n_rows is None else n_rows * (len(self.response.levels) - 1)) - self.n_params)
+
+    @property
+    def is_survey(self) -> bool:
+        """Whether it has sampling weights, whose scale is arbitrary."""
+        return self.totals.has_sampling and not self.form.family.has_precision_weights
 
     def coefficients_of(self, params: np.ndarray) -> np.ndarray:
         """From the parameters to the coefficients. Further axes carry over."""

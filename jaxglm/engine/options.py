@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxglm.core import newton
 from jaxglm.core.covariance import ROBUST
-from jaxglm.core.families import Family
+from jaxglm.core.families import Family, MeanFamily, NumericFamily
 from jaxglm.core.model_options import ModelKeywords, ModelOptions, check_names, firth_refusal
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.engine.placement import DeviceSpec, Precision, portable, precision_scope
@@ -30,7 +30,9 @@ _MOST_FIRST_ORDER_STEPS = 2000
 class FitKeywords(ModelKeywords, total=False):
     weights: PerRow
     sampling_weights: PerRow
+    precision_weights: PerRow
     offset: PerRow
+    exposure: PerRow
     levels: Sequence[Hashable] | None
     reference: Hashable
     cov: Literal["observed", "expected", "sandwich"] | None
@@ -63,6 +65,8 @@ class Options(ModelOptions):
     dtype: Precision = "float64"
     devices: DeviceSpec = None
     cov_is_default: bool = False
+    #: `offset` holds an exposure, whose log is the offset.
+    has_exposure: bool = False
 
     @classmethod
     def of_fit(cls, family: str | Family, keywords: Mapping[str, Any]) -> "Options":
@@ -71,7 +75,9 @@ class Options(ModelOptions):
         own = {name: value for name, value in keywords.items() if name not in ModelKeywords.__annotations__}
         of_model = {name: value for name, value in keywords.items() if name not in own}
         with precision_scope():
-            given = cls(**vars(ModelOptions.read(family, of_model, own.get("offset") is not None)), **own)
+            model = ModelOptions.read(family, of_model, own.get("offset") is not None)
+        precision, exposure = own.pop("precision_weights", None), own.pop("exposure", None)
+        given = cls(**vars(model), **own)._with_precision(precision)._with_exposure(exposure)
         given._check_values()
         return replace(given, cov=given._covariance_kind(), cov_is_default=given.cov is None)
 
@@ -80,7 +86,38 @@ class Options(ModelOptions):
         options = cls.of_fit(family, keywords)
         if options.start is not None:
             raise DataError("A batch takes no start: each member starts from its own rows.")
+        options.check_batchable("A batch")
         return options
+
+    def check_batchable(self, tool: str) -> None:
+        if self.family.has_dispersion and not self.family.numeric:
+            raise DataError(f"{tool} does not take Bernoulli with dispersion='pearson'. Use cov='sandwich'.")
+
+    def _with_precision(self, precision: PerRow) -> "Options":
+        """They take the place of sampling weights, as both are factors that are no frequencies. The family tells which."""
+        family = self.family
+        if precision is None:
+            is_stale = isinstance(family, MeanFamily) and self.sampling_weights is not None
+            return replace(self, family=replace(family, precision_weighted=False)) if is_stale else self
+        if not (isinstance(family, MeanFamily) and family.has_dispersion):
+            raise DataError(
+                f"precision_weights is for Gaussian, Gamma, Tweedie and 'quasipoisson', not for {family.title}. For "
+                "counts use exposure, and for the trials behind proportions use weights."
+            )
+        if self.sampling_weights is not None:
+            raise DataError("Give precision_weights or sampling_weights, not both. For a survey, pass their product.")
+        return replace(self, family=replace(family, precision_weighted=True), sampling_weights=precision)
+
+    def _with_exposure(self, exposure: PerRow) -> "Options":
+        if exposure is None:
+            return self
+        if not (
+            self.family.has_log_link or (self.family.fixed_levels and getattr(self.family, "link", "") == "cloglog")
+        ):
+            raise DataError(f"exposure needs a log link, which the family {self.family} does not have. See offset.")
+        if self.offset is not None:
+            raise DataError("Give exposure or offset, not both. Add the log of the exposure to the offset.")
+        return replace(self, offset=exposure, has_exposure=True)
 
     @property
     def for_members(self) -> "Options":
@@ -90,7 +127,12 @@ class Options(ModelOptions):
 
     def for_design(self, design: Design) -> "Options":
         """Proportions without trials have no known variance, so they need the sandwich."""
-        if not design.fractional or self.is_robust or isinstance(self.penalty, ElasticNet):
+        if (
+            not design.fractional
+            or self.is_robust
+            or self.family.has_dispersion
+            or isinstance(self.penalty, ElasticNet)
+        ):
             return self
         if not self.cov_is_default:
             raise DataError(f"cov={self.cov!r} needs the trials behind the proportions. Pass them as weights.")
@@ -115,6 +157,7 @@ class Options(ModelOptions):
             family.has_dispersion,
             flat_cost=family.brackets and not self.nonparallel,
             spaced_by=self.spacing or spaced_by,
+            check_numbers=family.check_response if isinstance(family, NumericFamily) else None,
         )
 
     @property
@@ -135,6 +178,8 @@ class Options(ModelOptions):
             self.other_formulas,
             self.missing,
             self.levels is not None,
+            has_precision=self.family.has_precision_weights,
+            has_exposure=self.has_exposure,
         )
 
     @property
@@ -165,20 +210,24 @@ class Options(ModelOptions):
             raise DataError(f"The {family.title} family has a numeric response, so it takes no levels or reference.")
         if self.solver not in (None, "newton") and (isinstance(penalty, Firth) or (penalty and penalty.l1_ratio)):
             raise DataError(f"penalty={penalty!r} needs solver='newton'. The others take only a ridge penalty.")
+        if self.solver not in (None, "newton") and (family.bounds or family.vanishing):
+            raise DataError(f"The family {family} needs solver='newton', as its maximum may lie on a boundary.")
         if isinstance(penalty, Firth) and self.sampling_weights is not None:
             raise firth_refusal("sampling_weights, as it would depend on their scale")
 
     def _covariance_kind(self) -> str:
-        robust = [name for name in ("cluster", "sampling_weights") if getattr(self, name) is not None]
+        names = ["cluster"] if self.family.has_precision_weights else ["cluster", "sampling_weights"]
+        robust = [name for name in names if getattr(self, name) is not None]
         if self.cov is not None:
             check_choice("cov", self.cov, ("observed", "expected", "sandwich"))
             if isinstance(self.penalty, ElasticNet):
                 raise DataError("cov has no meaning with ElasticNet, whose estimates have no standard errors.")
             if robust and self.cov != "sandwich":
                 raise DataError(f"{robust[0]} needs the sandwich covariance, so leave out cov={self.cov!r}.")
-            if self.cov == "expected" and self.family.is_opaque:
+            if self.cov == "expected" and not self.family.has_expected_information:
                 raise DataError(
-                    "cov='expected' has no meaning for a Custom family, whose expected information is unknown."
+                    f"cov='expected' has no meaning for a {self.family.title} family, whose expected information is "
+                    "unknown."
                 )
         return "cluster" if self.cluster is not None else "sandwich" if robust else self.cov or "observed"
 

@@ -73,6 +73,14 @@ class Problem:
         """Of the rows used."""
         return self.frame.selection.frequencies()[self.data.used_rows]
 
+    @property
+    def precisions(self) -> np.ndarray:
+        """What divides the variance of each row used."""
+        data = self.data
+        if self.model.form.family.has_precision_weights and data.rows.sampling is not None:
+            return np.asarray(data.rows.sampling)[data.used_rows]
+        return np.ones(len(data.used_rows))
+
     def units(self, clusters: bool = True) -> tuple[np.ndarray | None, np.ndarray]:
         """What the errors take to be independent, leaving the model's clusters aside unless `clusters` is true.
 
@@ -160,7 +168,13 @@ def warn_of_response(response: Response, y: np.ndarray, options: Options) -> Non
 
 
 def warn_of_fractional_counts(responses: Iterable[tuple[Response, np.ndarray]], options: Options) -> None:
-    if not options.family.counts_events or options.is_robust or isinstance(options.penalty, ElasticNet):
+    family = options.family
+    if (
+        not family.counts_events
+        or family.has_dispersion
+        or options.is_robust
+        or isinstance(options.penalty, ElasticNet)
+    ):
         return
     if names := [response.name for response, y in responses if (y != np.rint(y)).any()]:
         warn(

@@ -16,6 +16,7 @@ from jaxglm.formula.arrays import Matrix
 from jaxglm.formula.column import Column
 from jaxglm.formula.design import Design
 from jaxglm.formula.frame import ModelFrame
+from jaxglm.formula.rows import log_of_exposure
 from jaxglm.formula.table import Table
 
 Positions = np.ndarray | slice
@@ -43,9 +44,11 @@ class Query:
     def new(cls, design: Design, data: object, offset: object) -> "Query":
         if offset is not None and design.offset_label is None:
             raise DataError("The model was fitted without an offset, so it cannot predict with one.")
+        is_exposure = design.has_exposure and offset is None
         offset = design.offset_name if offset is None else offset
         if offset is None and design.offset_label is not None:
-            raise DataError("The model's offset was given as values. Pass those of the new rows as offset=.")
+            given, wanted = ("exposure", "the logs of those") if is_exposure else ("offset", "those")
+            raise DataError(f"The model's {given} was given as values. Pass {wanted} of the new rows as offset=.")
         if design.input_names is None:
             matrix = Matrix.read("X", data)
             X = design.picked(matrix.like(design.n_given, design.labels))
@@ -54,7 +57,8 @@ class Query:
             table = Table(data)
             columns = {name: table.column(name) for name in design.input_names}
             chunks = design.encode_complete(columns, np.ones(len(table.index), bool))
-        return cls(table, chunks, None if offset is None else table.beside("offset", offset))
+        column = None if offset is None else table.beside("offset", offset)
+        return cls(table, chunks, log_of_exposure(column) if column and is_exposure else column)
 
     def evaluate(
         self, aliasing: Aliasing, n_values: int, compute: Callable[[Positions, Array, np.ndarray | None], np.ndarray]

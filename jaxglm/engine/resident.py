@@ -66,7 +66,11 @@ def _suits(X: Any, given: Rows, options: Options) -> bool:
         return is_array and array.ndim == n_axes and array.dtype.kind in "biuf" and len(array) == len(X)
 
     has_others = options.other_formulas or options.cluster is not None or options.sampling_weights is not None
-    if has_others or not (is_plain(X, 2) and all(is_plain(part, 1) for part in given if part is not None) and X.size):
+    if (
+        has_others
+        or options.has_exposure
+        or not (is_plain(X, 2) and all(is_plain(part, 1) for part in given if part is not None) and X.size)
+    ):
         return False
     on_cpu = Placement.choose(options.dtype, options.devices, near=X).on_cpu
     return not on_cpu and (is_resident(given.y) or len(X) >= _MANY_ROWS)

@@ -9,10 +9,12 @@ from jaxglm.core import newton
 from jaxglm.core.data import Data
 from jaxglm.core.derivatives import is_moving, moving_rows
 from jaxglm.core.existence import certified, is_curved
+from jaxglm.core.limits import holding_vanished
 from jaxglm.core.objective import Objective
 from jaxglm.core.solution import Solution, Status
 from jaxglm.core.starts import highest_maximum
 from jaxglm.engine import warm_start
+from jaxglm.engine.boundary import valid_start, within_bounds
 from jaxglm.engine.data import TiledData
 from jaxglm.engine.first_order import descend, wide_maximum
 from jaxglm.engine.options import Options
@@ -79,25 +81,42 @@ def _by_newton(objective: Objective[TiledData], options: Options, start: np.ndar
         max_iter, near = newton.MAX_ITER, True
 
     doubt = _STEPS_BEFORE_DOUBT["concave" if spec.form.is_concave else "other"]
-    steps = min(max_iter, doubt) if spec.may_separate else max_iter
+    steps = min(max_iter, doubt) if spec.may_separate or spec.form.family.bounds else max_iter
     # Some of very many levels are often extreme, and each step costs far more than to count.
     common = common_limit(objective) if has_extreme_level(objective) else None
     found = None
     if common is None:
         found = _first_maximum(objective, options, start, near, tol, steps)
         if certified(objective, found).converged:
-            return Estimate(objective.unpenalised(found), None, objective)
+            return Estimate(objective.unpenalised(found), None, holding_vanished(objective, found.params))
         common = common_limit(objective)
     if common is not None:
         rest = certified(common.rest, _first_maximum(common.rest, options, None, False, tol, steps))
         if rest.converged:
-            return Estimate(rest._replace(status=np.asarray(Status.SEPARATION)), common.cone, common.remaining)
+            remaining = holding_vanished(common.remaining, rest.params)
+            return Estimate(rest._replace(status=np.asarray(Status.SEPARATION)), common.cone, remaining)
     if spec.may_separate and (limit := find_limit(objective, common and common.remaining)):
         cone, remaining = limit
-        found = concluded(remaining, highest_maximum(remaining, objective.start(), tol, max_iter), tol, max_iter)
-        return Estimate(found._replace(status=np.asarray(Status.SEPARATION)), cone, remaining)
+        found, remaining = _ended(
+            remaining, highest_maximum(remaining, valid_start(objective), tol, max_iter), tol, max_iter
+        )
+        status = Status.BOUNDARY if found.status == Status.BOUNDARY else Status.SEPARATION
+        return Estimate(found._replace(status=np.asarray(status)), cone, remaining)
     found = found or _first_maximum(objective, options, start, near, tol, steps)
-    return Estimate(concluded(objective, found, tol, max_iter), None, objective)
+    found, objective = _ended(objective, found, tol, max_iter)
+    return Estimate(found, None, objective)
+
+
+def _ended(
+    objective: Objective[TiledData], found: Solution, tol: float, max_iter: int
+) -> tuple[Solution, Objective[TiledData]]:
+    """The maximum, which may be on a boundary, and the objective in the parameters that are finite there."""
+    if objective.form.family.bounds and not found.converged:
+        found = within_bounds(objective, tol)
+        if found.status == Status.BOUNDARY:
+            return found, objective
+    objective = holding_vanished(objective, found.params)
+    return concluded(objective, found, tol, max_iter), objective
 
 
 def _first_maximum(
@@ -109,8 +128,8 @@ def _first_maximum(
     else:
         found = highest_maximum(objective, start, tol, steps)
     if found is None or (not np.isfinite(found.loglik) and (near or start is None)):
-        found = highest_maximum(objective, objective.start(), tol, steps)
-    if not found.converged and start is None and options.max_iter is None:
+        found = highest_maximum(objective, valid_start(objective), tol, steps)
+    if not found.converged and start is None and options.max_iter is None and not objective.form.family.bounds:
         for rescue in warm_start.rescues(objective):
             again = highest_maximum(objective, rescue, tol, newton.MAX_ITER)
             found = again if again.converged or not again.loglik < found.loglik else found
@@ -155,6 +174,8 @@ def _not_converged(state: str, max_iter: int, objective: Objective[Data]) -> Con
         "This kind of model may have no finite maximum, as when some rows are predicted perfectly: simplify it, "
         "centre the columns of a scale, or add a penalty. "
     )
+    if objective.form.family.vanishing and objective.form.per_split:
+        state += ". Some rows may have no extra variance or zeros, so that a term in formulas is infinite: leave it out"
     return ConvergenceError(
         f"The fit did not converge within max_iter={max_iter} steps: {state}. "
         f"{diverging * (not objective.form.has_limits)}Look for a far outlier, raise max_iter, try another start, "

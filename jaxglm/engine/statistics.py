@@ -11,8 +11,9 @@ from jaxglm.core.covariance import covariance, dispersion_of
 from jaxglm.core.derivatives import crossing_rows
 from jaxglm.core.form import crosses
 from jaxglm.core.information import inverse_among
+from jaxglm.core.limits import vanished
 from jaxglm.core.objective import Objective
-from jaxglm.core.solution import Solution
+from jaxglm.core.solution import Solution, Status
 from jaxglm.engine import degeneracy, predicted
 from jaxglm.engine.model import Model
 from jaxglm.engine.problem import Problem
@@ -40,6 +41,7 @@ class Statistics:
     unseen: np.ndarray | None = None
     #: Pearson's statistic, where each row is a count or holds counts.
     pearson: float | None = None
+    on_boundary: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class StatisticsOfRows:
         if cone is not None:
             signs = cone.signs(model.functionals())
             coef[signs != 0] = signs[signs != 0] * np.inf
+        infinite = vanished(model.form, self.estimate.params)[model.reported]
+        coef[infinite] *= np.inf
         return np.where(model.identified, coef, np.nan)
 
     @cached_property
@@ -80,6 +84,8 @@ class StatisticsOfRows:
         unsettled = self.estimate.cone is not None and kind == "expected" and form.per_split and not form.canonical
         if self.model.spec.shrinkage is not None or unsettled:
             return None
+        if self.on_boundary:
+            return np.asarray(self.estimate.solution.cov)
         return np.ascontiguousarray(covariance(kind, self._maximised, self._with_bread, self.dispersion))
 
     @cached_property
@@ -104,7 +110,11 @@ class StatisticsOfRows:
 
     @cached_property
     def dispersion(self) -> float:
-        return np.float64(dispersion_of(self._maximised, self.estimate.solution))
+        return dispersion_at(self.model, self._maximised, self.estimate.solution)
+
+    @property
+    def on_boundary(self) -> bool:
+        return bool(self.estimate.solution.status == Status.BOUNDARY)
 
     @cached_property
     def loglik(self) -> float:
@@ -144,6 +154,20 @@ class StatisticsOfRows:
     def pearson(self) -> float | None:
         model, totals = self.model, self.model.totals
         counted = model.form.family.counts_events or totals.n_count_rows is not None
-        if not counted or totals.has_sampling or model.spec.shrinkage is not None or self.n_crossing:
+        if (
+            not counted
+            or model.form.family.has_dispersion
+            or totals.has_sampling
+            or model.spec.shrinkage is not None
+            or self.n_crossing
+        ):
             return None
         return self._maximised.data.pearson_statistic(model.form, model.spec.expand(self.estimate.params))
+
+
+def dispersion_at(model: Model, objective: Objective[Any], found: Solution) -> float:
+    """As `dispersion_of`, but each row of a table of counts is one observation."""
+    if model.totals.n_count_rows is None or not model.form.family.has_dispersion:
+        return np.float64(dispersion_of(objective, found))
+    pearson = objective.data.pearson_statistic(model.form, model.spec.expand(found.params))
+    return np.float64(pearson * model.nobs / model.totals.weight / df if (df := model.df_dispersion) > 0 else np.nan)

@@ -43,6 +43,7 @@ class Design:
     intercepts: Mapping[str, bool] = field(default_factory=lambda: {MAIN: True})  # for each formula
     offset_label: str | None = None  # what the summary calls the offset; None without one
     offset_name: str | None = None  # its column, if it was given by name
+    has_exposure: bool = False  # the offset is the log of that column
     ordinal: bool = False
     set_aside: frozenset[str] = frozenset()  # the columns that options name, which a dot leaves out
     formula: str | None = None

@@ -23,7 +23,7 @@ from jaxglm.formula.grouping import grouping_columns, groups_of
 from jaxglm.formula.limits import check_size
 from jaxglm.formula.proportions import as_counts, holds_proportions
 from jaxglm.formula.response import Needs, Outcome
-from jaxglm.formula.rows import Selection, as_weights
+from jaxglm.formula.rows import Selection, as_weights, log_of_exposure
 from jaxglm.formula.scope import gather
 from jaxglm.formula.table import Table, refuse_lazy, reordered
 
@@ -43,6 +43,8 @@ class Request:
     may_be_empty: bool = False  # these are a part of the rows, so it is no error if none is usable
     may_code: bool = False  # the matrix may be a `CodedMatrix`
     proportions: bool = False  # the response holds proportions, though these rows may have only 0 and 1
+    has_precision: bool = False  # `sampling_weights` holds precision weights
+    has_exposure: bool = False  # `offset` holds an exposure
 
     @property
     def named_columns(self) -> frozenset[str]:
@@ -208,10 +210,15 @@ def _selected(
     table: Table, columns: list[Column], responses: list[Column], request: Request, formula: str | None = None
 ) -> ModelFrame:
     """Read the weights, offset and clusters, and select the rows. The design has no columns yet."""
+    given = {
+        "weights": request.weights,
+        "precision_weights" if request.has_precision else "sampling_weights": request.sampling_weights,
+        "exposure" if request.has_exposure else "offset": request.offset,
+    }
     weights, sampling, offset = (
-        None if (values := getattr(request, name)) is None else table.beside(name, values).copy()
-        for name in ("weights", "sampling_weights", "offset")
+        None if values is None else table.beside(name, values).copy() for name, values in given.items()
     )
+    offset = log_of_exposure(offset) if offset and request.has_exposure else offset
     clusters = [] if request.cluster is None else grouping_columns(table, request.cluster, "cluster")
     if len(clusters) > 1:
         raise DataError("cluster takes one column. For clusters within others, give the outer ones.")
@@ -232,6 +239,7 @@ def _selected(
     design = Design(
         offset_label=offset and offset.name,
         offset_name=request.offset if isinstance(request.offset, str) else None,
+        has_exposure=request.has_exposure,
         ordinal=request.needs.ordinal,
         set_aside=request.named_columns,
         formula=formula,

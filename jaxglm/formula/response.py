@@ -1,6 +1,6 @@
 """The response: its levels, their order, and each row's code."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,6 +24,7 @@ class Needs:
     has_dispersion: bool
     flat_cost: bool  # a row costs the same whatever the number of levels
     spaced_by: str | None  # what gives the spacing of the levels a meaning
+    check_numbers: Callable[[str, np.ndarray], None] | None = None  # refuses a response outside the support
 
 
 @dataclass(frozen=True)
@@ -86,11 +87,8 @@ class Outcome:
         if not needs.numeric:
             return cls.of_labels(column, levels_given)
         numbers = column.numbers(f"The {needs.title} family needs a numeric response.")
-        if needs.counts_events and (numbers < 0).any():
-            raise DataError(
-                f"The {needs.title} family needs counts, but {column.name!r} holds "
-                f"{listing(numbers[numbers < 0].tolist(), 3)}."
-            )
+        if needs.check_numbers:
+            needs.check_numbers(column.name, numbers)
         return cls.of_numbers(column.name, numbers.copy())
 
     @classmethod

@@ -111,6 +111,16 @@ def missing_error(counts: dict[str, int]) -> DataError:
     return DataError(f"Values are missing in some rows: {found}. Fill them in, or use missing='drop'.")
 
 
+def log_of_exposure(column: Column) -> Column:
+    values = column.numbers()
+    if (values <= 0).any():
+        raise DataError(
+            f"The exposure {column.name!r} must be positive, but it holds {listing(values[values <= 0].tolist(), 3)}. "
+            "Leave out the rows that had no exposure."
+        )
+    return Column(column.name, np.log(values), column.missing)
+
+
 def as_weights(column: Column) -> np.ndarray:
     values = column.numbers()
     if (values < 0).any():

@@ -75,12 +75,15 @@ class Constraints:
 
         inexact, size = objective.spec.firth is not None, within.shape[1]
         tol = _INEXACT_TOL if inexact or objective.form.family.has_dispersion else _TOL
+        if objective.form.family.has_dispersion:  # the likelihood is then in the units of the response
+            tol *= min(1, float(objective.scales.information) ** 0.5)
         tol = max(tol, objective.default_tolerance())
         found = newton.maximise(
             evaluate, np.zeros(size), np.ones(size, bool), tol, 2 * newton.MAX_ITER, objective.scales, inexact=inexact
         )
+        has_limits = objective.form.has_limits and not objective.form.family.vanishing
         # Along a direction of separation the information vanishes, but the value has still reached its limit.
-        reached = found.converged or (objective.form.has_limits and found.decrement <= tol)
+        reached = found.converged or (has_limits and found.decrement <= tol)
         params = start + within @ np.asarray(found.params)
         score = last.score - last.information @ (params - last.params)
         return Point(params, float(found.loglik) if reached else np.nan, last.information, score)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxglm.core.families import Poisson
 from jaxglm.engine.predicted import predicted
 from jaxglm.engine.problem import Problem
 from jaxglm.engine.threads import serial_blas
@@ -39,6 +40,8 @@ def goodness_of_fit(fit: Fit) -> pd.DataFrame:
     require_probabilities(fit, "goodness_of_fit")
     if fit.family.numeric and not fit.family.counts_events:
         raise DataError(f"goodness_of_fit needs counts or levels, which the {fit.family.title} family does not have.")
+    if fit.family.has_dispersion or (fit.family.numeric and not isinstance(fit.family, Poisson)):
+        raise DataError(f"goodness_of_fit has no meaning for the family {fit.family}, which allows for extra variance.")
     problem, data = fit.inner.problem, fit.inner.problem.data
     X, y = problem.loaded.user_rows(data.used_rows), data.y[data.used_rows]
     offset = None if data.rows.offset is None else data.rows.offset[data.used_rows]
@@ -84,8 +87,8 @@ def r_squared(fit: Fit) -> pd.Series:
         fit: A fitted model.
 
     Returns:
-        The pseudo R-squared of `mcfadden`, `cox_snell` and `nagelkerke`. For `Gaussian` they are the `ordinary` and
-        the `adjusted` R-squared instead.
+        The pseudo R-squared of `mcfadden`, `cox_snell` and `nagelkerke`. With a dispersion they are instead the
+        `ordinary` and the `adjusted` R-squared, as the share of the deviance that is explained.
 
     Examples:
         >>> import jaxglm as jg
@@ -96,8 +99,8 @@ def r_squared(fit: Fit) -> pd.Series:
     check_fit(fit)
     if fit.status == "crossing":
         raise DataError("r_squared needs a valid likelihood, but this fit has crossing curves.")
-    if fit.family.is_opaque:
-        raise DataError("r_squared has no meaning for a Custom family, whose likelihood may be a density.")
+    if fit.family.numeric and not (fit.family.has_dispersion or fit.family.counts_events):
+        raise DataError(f"r_squared has no meaning for a {fit.family.title} family, whose likelihood may be a density.")
     if fit.family.has_dispersion:
         left = fit.deviance / fit.null_deviance
         df_null = fit.nobs - fit.inner.model.design.intercept

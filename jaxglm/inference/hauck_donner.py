@@ -32,8 +32,10 @@ def hauck_donner(fit: Fit) -> pd.Series:
     check_fit(fit)
     objective = fit.inner.problem_for("hauck_donner").objective
     require_finite(fit, "hauck_donner")
-    if fit.family.is_opaque:
-        raise DataError("hauck_donner needs the expected information, which a Custom family does not have.")
+    if not fit.family.has_expected_information:
+        raise DataError(
+            f"hauck_donner needs the expected information, which a {fit.family.title} family does not have."
+        )
     model, params = fit.inner.model, fit.inner.estimate.params
     cov = inverse_among(objective.total(exact.expected_information, params), model.spec.free)
     functionals, moves = model.functionals(), model.params_of(np.eye(len(model.names)))

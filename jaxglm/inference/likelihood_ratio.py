@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from jaxglm.engine.threads import parallel_map, serial_blas
 from jaxglm.errors import DataError
@@ -21,7 +22,11 @@ def anova(*fits: Fit) -> pd.DataFrame:
     Each row tests a model against the one before it. An ordinal model may be compared with a `Categorical` one, as
     is customary; unless it is a special case of it, `note` says that the test is approximate.
 
-    For `Gaussian` it is the exact F test, with the largest model's residual variance, and `statistic / df` is F.
+    With a dispersion it is the F test, with the largest model's dispersion, and `statistic / df` is F.
+
+    A Poisson model may be compared with a negative binomial one, and either with its `ZeroInflated` version. The smaller
+    then lies on the boundary of the larger, so the p-value is from an equal mixture of chi-squared distributions on
+    `df` and `df - 1` degrees of freedom (Self and Liang, 1987).
 
     Args:
         *fits: Two or more fits, in order from the fewest parameters to the most.
@@ -47,7 +52,8 @@ def anova(*fits: Fit) -> pd.DataFrame:
     loglik, n_params = (np.array([getattr(fit, name) for fit in fits], float) for name in ("loglik", "n_params"))
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = -np.diff([fit.deviance for fit in fits], prepend=np.nan) / fits[-1].dispersion
-    return table_of_tests(
+    on_boundary = np.array([False, *(small.family in large.family.special_cases for small, large in pairwise(fits))])
+    table = table_of_tests(
         pd.RangeIndex(len(fits), name="model"),
         statistic,
         np.diff(n_params, prepend=np.nan),
@@ -56,8 +62,13 @@ def anova(*fits: Fit) -> pd.DataFrame:
         loglik=loglik,
         aic=[fit.aic for fit in fits],
         formula=[fit.formula or " + ".join(fit.terms) for fit in fits],
-        note=np.where(exact, "", "approximate: the models are not nested"),
+        note=np.select([on_boundary, exact], ["test on a boundary", ""], "approximate: the models are not nested"),
     )
+    statistic, df = table["statistic"].to_numpy(), table["df"].to_numpy()
+    # Where the larger model's own maximum is on the boundary, the statistic is zero but for rounding.
+    fewer = np.where(df > 1, special.chdtrc(df - 1, statistic), 0)
+    mixed = np.where(statistic < 1e-7, 1, (table["p_value"] + fewer) / 2)
+    return table.assign(p_value=np.where(on_boundary, mixed, table["p_value"]))
 
 
 @serial_blas
@@ -65,7 +76,7 @@ def drop1(fit: Fit) -> pd.DataFrame:
     """Test each term that is in no higher-order term by the likelihood ratio, as R's `drop1(test="LRT")` does.
 
     Under `Firth` the ratio is of penalised likelihoods, with the full model's penalty, as in R's `logistf`.
-    For `Gaussian` it is the exact F test, and `statistic / df` is F.
+    With a dispersion it is the F test, with the model's dispersion, and `statistic / df` is F.
 
     Args:
         fit: The model with all of the terms.
@@ -88,7 +99,8 @@ def drop1(fit: Fit) -> pd.DataFrame:
     df = np.array([full.n_params - refit.n_params for refit in refits])
     aic = fit.aic + statistic - 2 * df if fit.penalty is None else np.nan
     if fit.family.has_dispersion:
-        statistic = fit.df_resid * np.expm1(statistic / fit.nobs)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = np.array([refit.deviance - full.deviance for refit in refits]) / fit.dispersion
     return table_of_tests(
         pd.Index(terms, name="term"),
         statistic,

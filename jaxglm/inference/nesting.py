@@ -13,7 +13,14 @@ def check_nested(small: Problem, large: Problem) -> bool:
     """Whether they are exactly nested. False is for an ordinal model that a categorical one only resembles."""
     family, other = small.model.form.family, large.model.form.family
     customary = family.ordinal and other.slopes_per_level
-    if family != other and not customary:
+    if is_limit := family in other.special_cases:
+        (lacking,) = set(other.other_predictors) - set(family.other_predictors)
+        if any(regressor.part == lacking for regressor in large.model.design.regressors):
+            raise DataError(
+                f"The terms of {lacking} mean nothing in the smaller model, so this likelihood ratio has no known "
+                "distribution. Put the model without those terms between the two."
+            )
+    if family != other and not customary and not is_limit:
         raise DataError(f"The models are not nested: one is {family} and the next {other}. Compare their aic.")
     _check_same_rows(small, large, in_order=family.ordinal and not customary)
     if small.model.n_params > large.model.n_params:
@@ -34,7 +41,12 @@ def _check_same_rows(small: Problem, large: Problem, in_order: bool) -> None:
         rows, response, frame = problem.data.used_rows, problem.model.response, problem.frame
         y = problem.data.y[rows]
         y = np.array(response.model_levels)[y] if response.levels else y
-        return [np.asarray(frame.table.index)[frame.table_rows()[rows]], problem.frequencies, y]
+        return [
+            np.asarray(frame.table.index)[frame.table_rows()[rows]],
+            problem.frequencies,
+            problem.data.weights[rows],
+            y,
+        ]
 
     one, other = small.model, large.model
     if one.nobs != other.nobs:
@@ -62,9 +74,14 @@ def _predictor_spaces(small: Problem, large: Problem) -> tuple[np.ndarray, np.nd
     values, vectors = np.linalg.eigh(joint @ joint.T / np.outer(lengths, lengths))
     stand_in = lengths[:, None] * vectors * np.sqrt(np.where(values > 1e-13, values, 0))
     constant, offset, (inner, outer) = stand_in[0], stand_in[1], np.split(stand_in[2:], [len(columns[0])])
-    size = small.model.form.n_intercepts + 1
+    size = large.model.form.n_intercepts + 1
     reached = np.arange(size) < (size - 1 if small.model.form.family.ordinal else 1)
-    return _space(small.model, constant, inner), _space(large.model, constant, outer), np.outer(reached, offset).ravel()
+    inner, outer = _space(small.model, constant, inner), _space(large.model, constant, outer)
+    if len(inner) < len(outer):  # the larger family has one more predictor
+        names, own = (problem.model.form.family.other_predictors for problem in (large, small))
+        place = 1 + next(place for place, name in enumerate(names) if name not in own)
+        inner = np.insert(inner, [place * len(constant)] * len(constant), 0, axis=0)
+    return inner, outer, np.outer(reached, offset).ravel()
 
 
 def _space(model: Model, constant: np.ndarray, X: np.ndarray) -> np.ndarray:

@@ -31,7 +31,8 @@ def confint(fit: Fit, level: float = 0.95, method: Literal["profile", "wald"] = 
     """Find a confidence interval for each coefficient, as R's `confint` does, but without interpolating.
 
     A profile interval holds the values that a likelihood-ratio test would not reject. It is one-sided for a
-    coefficient that diverges, and uses the penalised likelihood under `Firth`. For `Gaussian` it is the t interval.
+    coefficient that diverges, and uses the penalised likelihood under `Firth`. With a dispersion the test is the
+    F test, which for `Gaussian` gives the t interval.
 
     Args:
         fit: The fitted model.
@@ -52,14 +53,16 @@ def confint(fit: Fit, level: float = 0.95, method: Literal["profile", "wald"] = 
     if method == "profile":
         require_likelihood(fit, "confint(method='profile')", "method='wald'")
         require_probabilities(fit, "confint(method='profile')")
-    if method == "wald" or fit.family.has_dispersion:
+    if method == "wald" or fit.family.is_quadratic:
         return fit.tidy(level).loc[:, ["conf_low", "conf_high"]]
 
-    fitted, cut = fit.inner, float(critical_value(level, np.inf))
+    fitted, cut = fit.inner, float(critical_value(level, fit.df_test) * np.sqrt(fit.dispersion))
     model, coef, whole = fitted.model, fitted.coef, fitted.problem.objective
     top, functionals = point_at(fitted.maximised, fitted.estimate.params), model.functionals()
-    plateau = None if fitted.estimate.cone is None else _on_plateau(whole, top.value, cut)
+    is_finite = fitted.estimate.cone is None and not fitted.vanished.any()
+    plateau = None if is_finite else _on_plateau(whole, top.value, cut)
     by_scores = model.n_params >= _MANY_PARAMETERS and model.form.is_concave and not model.spec.is_penalised
+    by_scores &= not fit.family.has_dispersion
     cov = np.asarray(inverse_among(top.information, fitted.maximised.spec.free)) if by_scores else None
 
     def limit(task: tuple[int, int]) -> float:
@@ -87,7 +90,7 @@ def _on_plateau(objective: Objective[Data], supremum: float, cut: float) -> Poin
     """A finite point of a separated problem that is well inside the interval."""
     params = objective.start()
     for tol in 0.5 ** np.arange(1, 20):
-        params = np.asarray(objective.maximise(params, tol, newton.MAX_ITER).params)
+        params = np.asarray(objective.maximise(params, tol * min(1, cut), newton.MAX_ITER).params)
         if (point := point_at(objective, params)).value > supremum - cut**2 / 20:
             return point
     raise ConvergenceError("Could not find a start for the profile of a separated fit. Use a Firth() penalty.")
@@ -125,19 +128,20 @@ def _root(objective: Objective[Data], functional: np.ndarray, inside: Point, hig
     unit = np.linalg.norm(functional) * np.sign(cut)
     constraints, cut = Constraints(objective, functional[None] / unit), abs(cut)
     direction = constraints.matrix[0]
+    close = _CLOSE * (cut / 2 if objective.form.family.has_dispersion else 1)
     origin = lower = direction @ inside.params
     error = np.sqrt(direction @ inverse_among(inside.information, objective.spec.free) @ direction)
     upper, trial, near = np.inf, origin + np.fmin(cut * error, 4), inside
     for _ in range(_MOST_ROUNDS):
         point, aim = constraints.maximum(np.array([trial]), near), np.nan
-        if point.value > highest + 1e-3:
+        if point.value > highest + close**2 / _CLOSE:
             raise ConvergenceError(
                 "Profiling found a higher likelihood, so the fit is a local maximum. Try another start."
             )
         root = np.sqrt(2 * np.maximum(highest - point.value, 0))
         if np.isfinite(root):
             aim = trial + (root - cut) * root / constraints.slopes(point)[0]
-            if abs(root - cut) < _CLOSE:
+            if abs(root - cut) < close:
                 return float(aim * unit)
         lower, upper = (trial, upper) if root < cut else (lower, trial)
         near = point if root < 2 * cut else near

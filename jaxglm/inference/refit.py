@@ -29,6 +29,7 @@ class Refit(NamedTuple):
     n_params: float
     status: Status
     point: Point | None = None
+    deviance: float = np.nan  # it is known even where `loglik` is not
 
 
 def refitted(problem: Problem) -> Refit:
@@ -38,7 +39,7 @@ def refitted(problem: Problem) -> Refit:
     except ConvergenceError:
         return Refit(np.nan, problem.model.n_params, Status.NOT_CONVERGED)
     loglik = np.nan if fitted.status == Status.CROSSING else fitted.statistics.loglik
-    return Refit(loglik, problem.model.n_params, fitted.status)
+    return Refit(loglik, problem.model.n_params, fitted.status, None, -2 * fitted.estimate.loglik)
 
 
 def with_nonparallel(problem: Problem, nonparallel: Nonparallel) -> Problem:
@@ -130,7 +131,11 @@ class Submodels:
         """The model with all of the terms."""
         fitted = self.fitted
         return Refit(
-            float(fitted.maximised.full_loglik(self._top.value)), fitted.model.n_params, fitted.status, self._top
+            float(fitted.maximised.full_loglik(self._top.value)),
+            fitted.model.n_params,
+            fitted.status,
+            self._top,
+            -2 * self._top.value,
         )
 
     def without(self, dropped: Collection[str], near: Refit) -> Refit:
@@ -148,7 +153,7 @@ class Submodels:
             return Refit(np.nan, n_params, Status.NOT_CONVERGED) if has_firth else self._afresh(dropped)
         if model.form.may_cross and objective.total(crossing_rows, point.params):
             return Refit(np.nan, n_params, Status.CROSSING)
-        return Refit(float(objective.full_loglik(point.value)), n_params, Status.OK, point)
+        return Refit(float(objective.full_loglik(point.value)), n_params, Status.OK, point, -2 * point.value)
 
     @cached_property
     def _top(self) -> Point:
@@ -168,7 +173,8 @@ class Submodels:
         model, sets = self.fitted.model, set(self.factors.values())
         has_margins = all(factors - {one} in sets for factors in sets if len(factors) > 1 for one in factors)
         same_coding = not self.fitted.problem.frame.parsed or (has_margins and all(model.design.intercepts.values()))
-        return same_coding and self.fitted.estimate.cone is None and not model.aliasing.aliased.any()
+        is_finite = self.fitted.estimate.cone is None and not self.fitted.vanished.any()
+        return same_coding and is_finite and not model.aliasing.aliased.any()
 
     def _afresh(self, dropped: Collection[str]) -> Refit:
         problem = with_terms(

@@ -60,7 +60,11 @@ def residuals(
     seed = check_seed(seed)
     if fit.family.is_opaque and kind != "response":
         raise DataError(f"A Custom family has only kind='response' residuals, not {kind!r}. See also simulate.")
+    if kind == "quantile":
+        fit.family.check_distribution()
     values = _of_used_rows(fit.inner, kind)
+    if fit.family.has_precision_weights and kind in ("pearson", "deviance"):
+        values = values * np.sqrt(problem.precisions)
     values = _randomised(fit.inner, values, chosen, seed) if kind == "quantile" else values[..., chosen]
 
     index, positions = problem.frame.table.index, problem.frame.table_rows()[rows]
@@ -82,7 +86,8 @@ def _randomised(fitted: FittedModel, values: np.ndarray, chosen: np.ndarray | sl
     """Quantile residuals of the `chosen` among the rows used, from what `_from_fitted` gives for them."""
     family, data = fitted.model.form.family, fitted.problem.data
     if isinstance(family, NumericFamily):
-        values = np.array(family.tails(data.y[data.used_rows], values, float(fitted.statistics.dispersion)))
+        dispersion = fitted.statistics.dispersion / fitted.problem.precisions
+        values = np.array(family.tails(data.y[data.used_rows], values[0], dispersion, *values[1:]))
     less, equal, more = values[:, chosen]
     share = np.random.default_rng(seed).random(len(equal))
     lower, upper = less + share * equal, more + (1 - share) * equal
@@ -117,14 +122,22 @@ def _of_tile(form: ModelForm, kind: ResidualKind, params: Array, rows: Rows) -> 
 
 def _needs_link(form: ModelForm, kind: ResidualKind) -> bool:
     """Whether the residual comes from the likelihood, or can do without the probability of every level."""
-    return kind == "deviance" if form.family.numeric else form.bracketed and kind in ("deviance", "quantile")
+    return form.family.numeric or (form.bracketed and kind in ("deviance", "quantile"))
 
 
 def _from_link(form: ModelForm, kind: ResidualKind, z: Array, y: Array) -> Array:
-    """The same as `_from_fitted`, where `_needs_link`."""
-    if form.family.numeric:
-        deviance = -2 * form.relative_loglik_at(z.clip(-1e300), y)
-        return jnp.sign(y - form.fitted(z)[0]) * jnp.sqrt(jnp.maximum(deviance, 0))
+    """As `_from_fitted`, where `_needs_link`. A numeric `"quantile"` gives the mean and any further predictors."""
+    if isinstance(family := form.family, NumericFamily):
+        mean = family.expectation(z)
+        if kind == "quantile":
+            return jnp.concatenate([mean[None], z[1:]])
+        if kind == "deviance":
+            return jnp.sign(y - mean) * jnp.sqrt(jnp.maximum(family.row_deviance(z.clip(-1e300), y), 0))
+        return (
+            y - mean
+            if kind == "response"
+            else jnp.where(y == mean, 0, (y - mean) / family.variance(mean, *z[1:]) ** 0.5)
+        )
     # Merging the levels on each side of a row's own leaves three, however many there were.
     splits = jnp.stack([y - 1, y])
     around = jnp.take_along_axis(z, splits.clip(0, len(z) - 1), axis=0)
@@ -135,19 +148,15 @@ def _from_link(form: ModelForm, kind: ResidualKind, z: Array, y: Array) -> Array
 def _from_fitted(form: ModelForm, kind: ResidualKind, fitted: Array, y: Array) -> Array:
     """The residuals, on NumPy or traced.
 
-    For `"quantile"` it gives the chances of less than `y`, of exactly `y` and of more; or a numeric response's mean.
+    For `"quantile"` it gives the chances of less than `y`, of exactly `y` and of more.
     """
     xp, family, level = namespace(fitted), form.family, np.arange(len(fitted))[:, None]
     if kind in ("response", "pearson"):
-        if isinstance(family, NumericFamily):
-            gaps, variance = y - fitted[0], family.variance(fitted[0]) if kind == "pearson" else 1
-        elif family.fixed_levels:
+        if family.fixed_levels:
             gaps, variance = xp.where(y == 1, fitted[0], -fitted[1]), fitted[0] * fitted[1]
         else:
             gaps, variance = (level == y) - fitted, fitted
         return xp.where(gaps == 0, 0, gaps / xp.sqrt(variance)) if kind == "pearson" else gaps
-    if family.numeric:
-        return fitted[0]
     less, equal, more = tails = xp.stack([(fitted * side).sum(axis=0) for side in (level < y, level == y, level > y)])
     if kind == "quantile":
         return tails

@@ -33,7 +33,7 @@ class Sampler:
     y: np.ndarray
     #: The linear predictor of a numeric response; else probabilities, which are cumulative unless counts are drawn.
     values: np.ndarray
-    dispersion: float
+    dispersion: float | np.ndarray
     #: The frequency of each row used, where counts are drawn.
     totals: np.ndarray | None
 
@@ -43,11 +43,12 @@ class Sampler:
         require_probabilities(fit, tool)
         problem, estimate, form = fit.inner.problem, fit.inner.estimate, fit.inner.model.form
         totals, y = _whole_frequencies(problem, tool), problem.data.y[problem.data.used_rows]
+        form.family.check_distribution()
         by_unit = by_unit or form.family.numeric or bool((totals == 1).all())
         rows = units_of(problem, tool) if by_unit else np.arange(len(totals))
         if form.family.numeric:
             z = np.hstack([z for _, z in of_used_rows(problem, estimate, LINK)])
-            return cls(form, rows, y[rows], z[:, rows], float(fit.dispersion), None)
+            return cls(form, rows, y[rows], z[:, rows], fit.dispersion / problem.precisions[rows], None)
         check_table_fits(tool, len(rows), form.n_levels, "Group the levels of the response, or fit fewer rows.")
         probs = np.hstack([probs for _, probs in of_used_rows(problem, estimate)])
         if np.isnan(probs).any():

@@ -7,9 +7,11 @@ import pandas as pd
 from formulaic.utils.context import capture_context
 
 from jaxglm.core import derivatives as exact
-from jaxglm.core.covariance import covariance, dispersion_of
+from jaxglm.core.covariance import covariance
+from jaxglm.core.limits import holding_vanished
 from jaxglm.core.newton import full_step
 from jaxglm.engine.problem import Problem
+from jaxglm.engine.statistics import dispersion_at
 from jaxglm.engine.threads import serial_blas
 from jaxglm.errors import ConvergenceError, DataError
 from jaxglm.inference.constrained import Constraints, point_at
@@ -58,16 +60,21 @@ def score_test(fit: Fit, add: str | Sequence[str]) -> pd.DataFrame:
         params = model.params_of(fit.coef.reindex(model.names).fillna(0).to_numpy())
         if model.nobs != fit.nobs:
             params = _null_maximum(problem, tested, params)
+        objective = holding_vanished(objective, params)
         at, kind = objective.derivatives(params), model.options.cov
         if kind == "expected":
             at = at._replace(information=objective.total(exact.expected_information, params))
         # The test is Wald's for one Newton step from the fit, with the covariance at the fit.
-        one_step = full_step(at, params, model.spec.free, np.inf)._replace(params=params)
+        one_step = full_step(at, params, objective.spec.free, np.inf)._replace(params=params)
         if np.isnan(one_step.cov).any():
             raise ConvergenceError(
                 "The larger model is not concave at the fit, so there is no score test. Use cov='expected' or anova."
             )
-        cov = tested @ np.asarray(covariance(kind, objective, one_step, dispersion_of(objective, one_step))) @ tested.T
+        cov = (
+            tested
+            @ np.asarray(covariance(kind, objective, one_step, dispersion_at(model, objective, one_step)))
+            @ tested.T
+        )
     label = " + ".join(term for term in model.design.terms if term not in fit.terms)
     return joint_test(label, tested @ np.asarray(one_step.cov @ at.score), cov, len(tested), model)
 

@@ -56,6 +56,8 @@ def step(
     check_choice("criterion", criterion, ("aic", "bic"))
     if fit.penalty is not None:
         raise DataError("step does not take a Firth() fit, whose penalty changes with the terms. See drop1.")
+    if np.isnan(fit.aic):
+        raise DataError(f"step needs an AIC, which the family {fit.family} does not give here. Use drop1.")
     if scope is not None and direction == "backward":
         raise DataError("scope holds terms to add, which direction='backward' never does. Use 'both', or see keep.")
     kept = [term_named(fit.terms, name, "keep") for name in ([keep] if isinstance(keep, str) else keep)]

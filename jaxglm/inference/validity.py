@@ -19,6 +19,8 @@ def require_errors(fit: Fit, tool: str) -> None:
         raise DataError(
             f"{tool} has no meaning with ElasticNet, whose estimates are shrunk. See penalty_path and bootstrap."
         )
+    if fit.status == "boundary":
+        raise DataError(f"{tool} is not valid for a maximum on the boundary. Use bootstrap, or the default link.")
     if (size := len(fit.inner.estimate.params)) > MAX_PARAMETERS:
         raise DataError(f"The model has {size:,} parameters, over the limit of {MAX_PARAMETERS:,} for {tool}.")
 
@@ -29,7 +31,7 @@ def require_likelihood(fit: Fit, tool: str, instead: str) -> None:
     model = fit.inner.model
     if model.options.is_robust:
         cause = "cluster" if model.options.cov == "cluster" else "cov='sandwich'"
-        cause = "sampling_weights" if model.totals.has_sampling else cause
+        cause = "sampling_weights" if model.is_survey else cause
         raise DataError(f"{tool} relies on the likelihood, so it is not valid with {cause}. Use {instead}.")
 
 

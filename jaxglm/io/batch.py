@@ -82,7 +82,8 @@ def _restored_shared(stored: Stored, n_members: int) -> SharedModel:
     check_distinct(stored["names"], "the coefficients")
     for _, structure in level_sets:
         require(set(structure.names) <= set(stored["names"]), "the coefficients are not those of the design")
-    require(options.is_robust or not stored["has_sampling"], "the covariance ignores the sampling weights")
+    is_survey = stored["has_sampling"] and not options.family.has_precision_weights
+    require(options.is_robust or not is_survey, "the covariance ignores the sampling weights")
     are_columns = stored["keys"]["are_columns"]
     return SharedModel(
         stored["members"], design, aliasing, options, level_sets, level_set_of, stored["has_sampling"], are_columns

@@ -36,6 +36,7 @@ _DESIGN = {
 def stored_design(design: Design) -> Stored:
     inputs = None if design.input_names is None else list(design.input_names)
     offset = {"name": design.offset_label, "is_column": design.offset_name is not None}
+    offset |= {"is_exposure": True} if design.has_exposure else {}
     return {
         "formula": design.formula,
         "terms": design.terms,
@@ -57,6 +58,7 @@ def restored_design(stored: Stored, ordinal: bool) -> Design:
         stored["intercepts"],
         offset_label=offset and offset["name"],
         offset_name=offset["name"] if offset and offset["is_column"] else None,
+        has_exposure=bool(offset and offset.get("is_exposure")),
         ordinal=ordinal,
         formula=stored["formula"],
         encoders=tuple(_restored_encoder(encoder, inputs or []) for encoder in stored["encoders"]),

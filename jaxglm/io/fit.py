@@ -6,7 +6,8 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from jaxglm.core.families import BY_NAME, Family
+from jaxglm.core.families import BY_NAME, Family, Tweedie
+from jaxglm.core.limits import vanished
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.core.standardiser import Standardiser
 from jaxglm.engine.aliasing import Aliasing
@@ -17,7 +18,7 @@ from jaxglm.engine.separation.recession import RecessionCone
 from jaxglm.engine.single import Estimate
 from jaxglm.engine.statistics import Statistics
 from jaxglm.errors import DataError
-from jaxglm.formula.design import MAIN, SCALE, Design
+from jaxglm.formula.design import MAIN, Design
 from jaxglm.formula.limits import MAX_PARAMETERS
 from jaxglm.formula.response import Response
 from jaxglm.io.checks import (
@@ -33,6 +34,9 @@ from jaxglm.io.checks import (
 from jaxglm.io.design import restored_design, stored_design
 
 _PENALTIES = {"Firth": Firth, "ElasticNet": ElasticNet}
+_FAMILIES = BY_NAME | {"tweedie": Tweedie(1.5)}
+#: A file holds these settings of a family only where they differ from the default. Version 1 had none of them.
+_OPTIONAL_SETTINGS = {"quasi": bool, "precision_weighted": bool, "size": REAL}
 _MATRICES = ("cov", "unseen")
 _OPTIONS = {
     "nonparallel": (dict, True, None),
@@ -67,28 +71,27 @@ def stored_setting(design: Design, aliasing: Aliasing, options: Options) -> Stor
     """Store what the members of a batch share."""
     penalty = options.penalty and {"kind": type(options.penalty).__name__, **dataclasses.asdict(options.penalty)}
     chosen = {name: getattr(options, name) for name in _OPTIONS}
+    formulas = {"formulas": dict(options.formulas)} if options.formulas else {}
     return {
         "family": _stored_family(options.family),
-        "options": chosen | {"penalty": penalty, "dtype": np.dtype(options.dtype).name},
+        "options": chosen | {"penalty": penalty, "dtype": np.dtype(options.dtype).name} | formulas,
         "design": stored_design(design),
         "basis": stored_aliasing(aliasing),
     }
 
 
 def restored_setting(stored: Stored) -> tuple[Design, Aliasing, Options]:
-    check_types(stored, {"family": {"name": tuple(BY_NAME)}, "options": _OPTIONS}, "file")
-    settings = dict(stored["family"])
-    default = BY_NAME[settings.pop("name")]
-    check_types(settings, {name: type(value) for name, value in dataclasses.asdict(default).items()}, "family")
-    chosen = {name: stored["options"][name] for name in _OPTIONS}
+    check_types(stored, {"family": dict, "options": _OPTIONS}, "file")
+    chosen = {name: stored["options"][name] for name in _OPTIONS} | {"formulas": stored["options"].get("formulas")}
+    check_types(chosen, {"formulas": ({str: str}, None)}, "options")
     if penalty := dict(chosen["penalty"] or {}):
         kind = _PENALTIES[penalty.pop("kind")]
         check_types(penalty, {field.name: REAL for field in dataclasses.fields(kind)}, "penalty")
         chosen["penalty"] = kind(**penalty)
     cov = chosen.pop("cov")
-    options = Options.of_fit(dataclasses.replace(default, **settings), chosen)
+    options = Options.of_fit(_restored_family(stored["family"]), chosen)
     design = restored_design(stored["design"], options.family.ordinal)
-    require(list(design.intercepts) == [MAIN, *[SCALE] * (options.scale is not None)], "the formulas do not match")
+    require(list(design.intercepts) == [MAIN, *options.other_formulas], "the formulas do not match")
     aliasing = restored_aliasing(stored["basis"], design)
     return design, aliasing, dataclasses.replace(options, cov=cov, cov_is_default=False)
 
@@ -188,7 +191,9 @@ def _restored_totals(stored: Stored, options: Options) -> Totals:
     require(totals.nobs > 0 and not any(total is not None and total < 0 for total in totals), "a total is negative")
     require(totals.n_clusters is None or options.cov == "cluster", "the covariance ignores the clusters")
     if totals.has_sampling:
-        require(options.is_robust, "the covariance ignores the sampling weights")
+        require(
+            options.is_robust or options.family.has_precision_weights, "the covariance ignores the sampling weights"
+        )
     else:
         check_agree(totals.weight, totals.nobs, "the total weight is not the number of observations")
     return totals
@@ -216,13 +221,18 @@ def _restored_statistics(stored: Stored, model: Model, deviance: float) -> Stati
         df = model.nobs - model.n_params
         variance = max(deviance, 0) * model.nobs / totals.weight / df if df > 0 else np.nan
         figures["dispersion"] = variance if family.has_dispersion else 1
-    check_types({"pearson": None} | figures, {"dispersion": REAL, "pearson": (*REAL, None)}, "figures")
+    later = {"dispersion": REAL, "pearson": (*REAL, None), "on_boundary": bool}
+    check_types({"pearson": None, "on_boundary": False} | figures, later, "figures")
+    require(family.bounds or not figures.get("on_boundary"), "the family has no boundary")
     figures |= {name: np.float64(figures[name]) for name in ("loglik", "null_deviance", "null_loglik", "dispersion")}
     statistics = Statistics(**figures)
     require(statistics.n_crossing == 0 or (statistics.n_crossing > 0 and model.form.may_cross), "no curves can cross")
     relative = -np.array([deviance, statistics.null_deviance]) / 2
-    saturated, reported = statistics.loglik - relative[0], np.array([statistics.loglik, statistics.null_loglik])
-    full = family.full_loglik(relative, saturated, np.asarray(totals.weight)) if family.numeric else relative
+    reported = np.array([statistics.loglik, statistics.null_loglik])
+    total = np.asarray(totals.nobs if family.has_precision_weights else totals.weight)
+    with np.errstate(all="ignore"):
+        saturated = statistics.loglik - family.full_loglik(relative[0], 0, total) if family.numeric else 0
+        full = family.full_loglik(relative, saturated, total)
     check_agree(np.asarray(full), reported, "the log-likelihoods are not those of the deviances")
     return statistics
 
@@ -230,6 +240,7 @@ def _restored_statistics(stored: Stored, model: Model, deviance: float) -> Stati
 def _check_coefficients(model: Model, estimate: Estimate, coef: np.ndarray) -> None:
     """The summary shows the coefficients and predictions use the parameters, so they must be the same model."""
     signs = np.zeros(len(coef)) if estimate.cone is None else estimate.cone.signs(model.functionals())
+    signs = np.where(vanished(model.form, estimate.params), np.sign(estimate.params), 0)[model.reported] + signs
     require(np.isnan(coef[~model.identified]).all(), "a coefficient that is not identified has a value")
     finite = model.identified & (signs == 0)
     require(np.array_equal(np.isfinite(coef), finite) and not (signs * coef < 0).any(), "other coefficients diverge")
@@ -251,9 +262,26 @@ def _spread(model: Model, values: np.ndarray) -> np.ndarray:
 
 
 def _stored_family(family: Family) -> Stored:
-    name = next((name for name, known in BY_NAME.items() if type(known) is type(family)), None)
+    name = next((name for name, known in _FAMILIES.items() if type(known) is type(family)), None)
     if name is None or not isinstance(getattr(family, "link", ""), str):
         raise DataError(
             "A saved model cannot hold a Custom family or your own Link, which are code. Pickle the fit instead."
         )
-    return {"name": name, **dataclasses.asdict(family)}
+    settings = {key: value for key, value in vars(family).items() if value or key not in _OPTIONAL_SETTINGS}
+    return {"name": name} | {
+        key: _stored_family(value) if isinstance(value, Family) else value for key, value in settings.items()
+    }
+
+
+def _restored_family(stored: Stored) -> Family:
+    check_types(stored, {"name": tuple(_FAMILIES)}, "family")
+    settings = dict(stored)
+    default = _FAMILIES[name := settings.pop("name")]
+    if name in ("gaussian", "poisson"):  # in version 1 they had no choice of link
+        settings.setdefault("link", vars(default)["link"])
+    if "counts" in settings:
+        settings["counts"] = _restored_family(settings["counts"])
+    kinds = {key: type(value) for key, value in vars(default).items() if key not in _OPTIONAL_SETTINGS}
+    kinds |= {key: kind for key, kind in _OPTIONAL_SETTINGS.items() if key in settings}
+    check_types(settings, {key: kind for key, kind in kinds.items() if key != "counts"}, "family")
+    return dataclasses.replace(default, **settings)

@@ -62,6 +62,7 @@ def forest(
         )
     is_odds = fit.levels and getattr(fit.family, "link", "logit") == "logit"
     ratio = "Odds ratio" if is_odds else "Rate ratio" if fit.family.counts_events else "exp(coefficient)"
+    ratio = "Risk ratio" if fit.levels and fit.family.has_log_link else ratio
     ax.set_yticks(rows, map(style.text, table.index))
     ax.set(xlabel=ratio if exponentiate else "Coefficient", xlim=shown(edges), ylim=(len(table) - 0.5, -0.5))
     return ax

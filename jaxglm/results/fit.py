@@ -123,7 +123,7 @@ class Fit:
 
     @property
     def status(self) -> str:
-        """`"ok"`, `"separation"` or `"crossing"`."""
+        """`"ok"`, `"separation"`, `"crossing"` or `"boundary"`."""
         return self.inner.status.label
 
     @property
@@ -155,14 +155,14 @@ class Fit:
     def df_test(self) -> float:
         """The degrees of freedom of t and F in tests and intervals.
 
-        They are the number of clusters less one; without clusters `df_resid` for `Gaussian`, and otherwise infinite,
-        which gives z and chi-squared.
+        They are the number of clusters less one; without clusters the residual ones if the family has a
+        dispersion, and otherwise infinite, which gives z and chi-squared.
         """
         return self.inner.model.df_test
 
     @property
     def dispersion(self) -> np.float64:
-        """The residual variance of a `Gaussian` fit, and otherwise 1."""
+        """Pearson's estimate, which for `Gaussian` is the residual variance; or 1 if the family has no dispersion."""
         return np.float64(self.inner.statistics.dispersion)
 
     @property
@@ -175,7 +175,11 @@ class Fit:
 
     @property
     def deviance(self) -> np.float64:
-        """The deviance: as R's for `Gaussian` and `Poisson`, and otherwise minus twice `loglik`."""
+        """The deviance: as R's for a numeric family with one predictor, and otherwise minus twice `loglik`.
+
+        For counts with an estimated size or extra zeros it is measured from the saturated model without those, so
+        that it can be compared with that family's deviance.
+        """
         return 0 - 2 * np.float64(self.inner.estimate.loglik)
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxglm.core.families import Gaussian
 from jaxglm.engine.fitted import FittedModel
 from jaxglm.engine.model import Model
 from jaxglm.errors import listing
@@ -62,10 +63,13 @@ def _footer(fitted: FittedModel) -> list[str]:
         f"Residual deviance: {0 - 2 * fitted.estimate.loglik:.2f}{degrees(model.n_params)}",
         f"Log-likelihood: {statistics.loglik:.2f}{criteria}",
     ]
-    if model.totals.has_sampling:  # they would depend on the scale of the weights
+    if np.isnan(statistics.loglik):
+        lines.pop()
+    if model.is_survey:  # they would depend on the scale of the weights
         lines = []
     if model.form.family.has_dispersion:
-        lines.append(f"Residual variance: {statistics.dispersion:.6g}")
+        name = "Residual variance" if isinstance(model.form.family, Gaussian) else "Pearson's dispersion"
+        lines.append(f"{name}: {statistics.dispersion:.6g}")
     lines += _dispersion(model, statistics.pearson)
     if _shows_errors(model) and fitted.degeneracy:
         lines.append(fitted.degeneracy)
@@ -73,14 +77,18 @@ def _footer(fitted: FittedModel) -> list[str]:
         lines.append(f"Aliased with earlier columns, so not estimated: {listing(model.aliased)}.")
     if fitted.estimate.cone is not None:
         lines.append("SEPARATION: some coefficients have no finite estimate. The other figures are limits.")
+    if fitted.vanished.any():
+        names = listing(np.array(model.names)[fitted.vanished].tolist())
+        lines.append(f"The data have no need of {names}, so the fit is that of the family without it.")
+    if statistics.on_boundary:
+        lines.append("BOUNDARY: the mean of some rows is at the end of its range, so there are no standard errors.")
     if statistics.n_crossing:
         lines.append(f"CROSSING: in {statistics.n_crossing:,} rows some level has a negative probability.")
     return lines
 
 
 def _dispersion(model: Model, pearson: float | None) -> list[str]:
-    n_rows = model.totals.n_count_rows
-    df = (model.nobs if n_rows is None else n_rows * (len(model.response.levels) - 1)) - model.n_params
+    df = model.df_dispersion
     if pearson is None or df <= 0:
         return []
     ratio = max(pearson, 0) / df
@@ -121,7 +129,7 @@ def describe(model: Model) -> dict[str, str | None]:
         "": direction,
         "Levels": joint.join(levels if len(levels) <= 12 else [*levels[:5], "...", *levels[-5:]]),
         "Thresholds": None if options.thresholds == "flexible" else options.thresholds,
-        "Offset": design.offset_label and f"{design.offset_label}, added to x'b",
+        "Offset": design.offset_label and f"{'the log of ' * design.has_exposure}{design.offset_label}, added to x'b",
         "Penalty": options.penalty and str(options.penalty),
         "Observations": f"{model.nobs:,.10g}{_weighting(model)}{dropped}",
         "Errors": _errors(model),
@@ -131,7 +139,7 @@ def describe(model: Model) -> dict[str, str | None]:
 def _weighting(model: Model) -> str:
     n_rows = model.totals.n_weighted_rows
     frequencies = "" if n_rows is None else f" (the sum of {n_rows:,} frequency weights)"
-    return frequencies + ", with sampling weights" * model.totals.has_sampling
+    return frequencies + f", with {'sampling' if model.is_survey else 'precision'} weights" * model.totals.has_sampling
 
 
 def _errors(model: Model) -> str:

@@ -3,13 +3,19 @@
 from jaxglm.core.families.adjacent_category import AdjacentCategory
 from jaxglm.core.families.base import Family, Predictors
 from jaxglm.core.families.bernoulli import Bernoulli
+from jaxglm.core.families.beta import Beta
 from jaxglm.core.families.categorical import Categorical
 from jaxglm.core.families.continuation_ratio import ContinuationRatio
 from jaxglm.core.families.cumulative import Cumulative
 from jaxglm.core.families.custom import Custom
+from jaxglm.core.families.gamma import Gamma
 from jaxglm.core.families.gaussian import Gaussian
+from jaxglm.core.families.mean import MeanFamily
+from jaxglm.core.families.negative_binomial import NegativeBinomial
 from jaxglm.core.families.numeric import NumericFamily
 from jaxglm.core.families.poisson import Poisson
+from jaxglm.core.families.tweedie import Tweedie
+from jaxglm.core.families.zero_inflated import ZeroInflated
 from jaxglm.core.snapshot import Snapshot
 from jaxglm.errors import DataError, check_choice
 
@@ -17,15 +23,21 @@ __all__ = [
     "BY_NAME",
     "AdjacentCategory",
     "Bernoulli",
+    "Beta",
     "Categorical",
     "ContinuationRatio",
     "Cumulative",
     "Custom",
     "Family",
+    "Gamma",
     "Gaussian",
+    "MeanFamily",
+    "NegativeBinomial",
     "NumericFamily",
     "Poisson",
     "Predictors",
+    "Tweedie",
+    "ZeroInflated",
     "as_family",
 ]
 
@@ -37,6 +49,12 @@ BY_NAME: dict[str, Family] = {
     "continuation_ratio": ContinuationRatio(),
     "gaussian": Gaussian(),
     "poisson": Poisson(),
+    "quasipoisson": Poisson(quasi=True),
+    "quasibinomial": Bernoulli(quasi=True),
+    "negative_binomial": NegativeBinomial(),
+    "zero_inflated": ZeroInflated(),
+    "gamma": Gamma(),
+    "beta": Beta(),
 }
 
 
@@ -47,5 +65,7 @@ def as_family(family: str | Family) -> Family:
         return family.with_functions(Snapshot.of)
     if isinstance(family, type) and issubclass(family, Family):
         raise DataError(f"Pass an instance of the family: {family.__name__}(), with the parentheses.")
+    if isinstance(family, str) and family == "tweedie":
+        raise DataError("The Tweedie family needs its power, as in jg.Tweedie(1.5).")
     check_choice("family", family, BY_NAME)
     return BY_NAME[family]

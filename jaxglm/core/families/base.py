@@ -12,9 +12,13 @@ import numpy as np
 from jaxglm.core.backend import Array, Scalar, namespace
 from jaxglm.core.links import Link, as_link
 from jaxglm.core.snapshot import FunctionChange
+from jaxglm.errors import DataError
 
 #: An array (splits, rows), or for a family that `brackets`, a pair of arrays (rows,).
 Predictors = Any  # which of the two is fixed by the family, not by the type
+
+#: A log, or a logit, that is as good as infinite.
+FAR = 40.0
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,48 @@ class Family(ABC):
     numeric: ClassVar[bool] = False
     #: The response is not negative, and should be whole.
     counts_events: ClassVar[bool] = False
-    #: The mean is the exponential of z, so an offset is the log of an exposure.
-    has_log_link: ClassVar[bool] = False
-    #: `relative_loglik` is for a dispersion of 1, and the true one is estimated from Pearson's residuals.
-    has_dispersion: ClassVar[bool] = False
-    #: `relative_loglik` is a quadratic in z, which is in the units of the response: least squares.
-    is_quadratic: ClassVar[bool] = False
     #: Nothing is known of the response's distribution but its log-likelihood.
     is_opaque: ClassVar[bool] = False
+
+    @property
+    def has_log_link(self) -> bool:
+        """The mean is in proportion to the exponential of z, so an offset is the log of an exposure."""
+        return False
+
+    @property
+    def has_dispersion(self) -> bool:
+        """`relative_loglik` is for a dispersion of 1, and the true one is estimated from Pearson's residuals."""
+        return False
+
+    @property
+    def has_precision_weights(self) -> bool:
+        """The factor of a row's weight that is no frequency divides its variance. Otherwise it is a survey's."""
+        return False
+
+    @property
+    def is_quadratic(self) -> bool:
+        """`relative_loglik` is a quadratic in z, which is in the units of the response: least squares."""
+        return False
+
+    @property
+    def has_expected_information(self) -> bool:
+        """It follows from the levels' probabilities, or from the mean if that is the only parameter."""
+        return not (self.is_opaque or self.other_predictors)
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The range of z that gives a valid mean, unless every z does. Outside it the likelihood is NaN."""
+        return None
+
+    @property
+    def vanishing(self) -> dict[str, float]:
+        """For further predictors that leave a simpler family at one end of their range, `FAR` with that end's sign."""
+        return {}
+
+    @property
+    def special_cases(self) -> tuple["Family", ...]:
+        """The families that are left when one of those predictors vanishes."""
+        return ()
 
     @property
     def canonical(self) -> bool:
@@ -80,6 +118,26 @@ class Family(ABC):
     def with_functions(self, change: FunctionChange) -> "Family":
         """The family with `change` applied to each function that the user wrote."""
         return self
+
+    def with_dispersion(self) -> "Family":
+        """The family with Pearson's estimate of a dispersion, for quasi-likelihood."""
+        if not self.has_dispersion:
+            raise DataError(
+                f"dispersion='pearson' is for Poisson and Bernoulli, not for {self.title}. Use cov='sandwich'."
+            )
+        return self
+
+    def check_distribution(self) -> None:
+        """Refuse to draw from a family, or to take its tails, if it only gives a mean and a variance."""
+        if self.has_dispersion and (self.counts_events or not self.numeric):
+            raise DataError(
+                "A fit with dispersion='pearson' has no distribution for draws or quantile residuals. Use Pearson's "
+                "residuals or the ordinary bootstrap, or for counts NegativeBinomial."
+            )
+
+    def inward(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, a response that keeps it away from the `bounds`, and whether its own would let it reach one."""
+        return np.ones_like(y), y == 0
 
     def n_predictors(self, n_levels: int) -> int:
         return n_levels - 1
@@ -159,7 +217,7 @@ class LinkedFamily(Family, ABC):
     link: str | Link = "logit"
 
     def __post_init__(self) -> None:
-        as_link(self.link)
+        _ = self.distribution  # refuses an unknown link
 
     @property
     def distribution(self) -> Link:
@@ -223,6 +281,13 @@ def against_all(y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
     """`dominance_pairs` in which each row's level meets every other."""
     losers = (y + np.arange(1, n_levels)[:, None]) % n_levels
     return np.broadcast_to(y, losers.shape), losers
+
+
+def against_zero(y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+    """`dominance_pairs` under a log link: no predictor may move for ever, but the mean of a zero may fall."""
+    falls = np.broadcast_to(np.arange(1, n_levels)[:, None], (n_levels - 1, len(y)))
+    rises = np.where((falls > 1) | (y > 0), falls, 0)
+    return np.vstack([0 * falls, rises]), np.vstack([falls, 0 * falls])
 
 
 def against_neighbours(y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,14 @@
 """Binary regression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxglm.core.backend import Array
-from jaxglm.core.families.base import LinkedFamily
+from jaxglm.core.families.base import LinkedFamily, against_all, against_zero
+from jaxglm.core.links import RISK_BOUNDS, Link, as_link
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,8 @@ class Bernoulli(LinkedFamily):
     odds ratio. It is R's `glm(family=binomial)`.
 
     Args:
-        link: F, as `"logit"`, `"probit"`, `"cloglog"`, `"loglog"`, `"cauchit"` or a `Link`.
+        link: F, as `"logit"`, `"probit"`, `"cloglog"`, `"loglog"`, `"cauchit"` or a `Link`. With `"log"`,
+            `exp(slope)` is a risk ratio, and with `"identity"` a slope is a risk difference.
 
     Examples:
         With an intercept of 0 and a slope of 1.96, these are the chances of no event and of the event at x = 1.
@@ -28,8 +31,43 @@ class Bernoulli(LinkedFamily):
         [0.025, 0.975]
     """
 
+    #: Set by the option `dispersion="pearson"`.
+    quasi: bool = field(default=False, kw_only=True)
+
     title = "Bernoulli"
     fixed_levels = 2
+
+    @property
+    def distribution(self) -> Link:
+        return as_link(self.link, for_risks=True)
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        return RISK_BOUNDS.get(self.link) if isinstance(self.link, str) else None
+
+    @property
+    def has_log_link(self) -> bool:
+        return self.link == "log"
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        return self.bounds is None and super().has_heavy_tails
+
+    @property
+    def has_dispersion(self) -> bool:
+        return self.quasi
+
+    def with_dispersion(self) -> "Bernoulli":
+        return replace(self, quasi=True)
+
+    def has_limits(self, per_split: bool) -> bool:
+        return self.link != "identity"
+
+    def dominance_pairs(self, y: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        return (against_zero if self.has_log_link else against_all)(y, n_levels)
+
+    def inward(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return 1 - y, (y == 1) | (not self.has_log_link)
 
     @property
     def canonical(self) -> bool:
@@ -49,3 +87,6 @@ class Bernoulli(LinkedFamily):
             f"{self.distribution.name} P({response} = {levels[1]}) = Intercept + x'b",
             f"The event is {levels[1]}; a positive slope makes it more likely than {levels[0]}.",
         ]
+
+    def __str__(self) -> str:
+        return "Quasi-" * self.quasi + super().__str__()

@@ -62,9 +62,6 @@ class Custom(NumericFamily):
             raise DataError(f"loglik={loglik!r} should be a JAX function of eta and y.")
         vars(self).update(row_loglik=loglik, names=names, mean=mean, sample=sample)
 
-    def n_predictors(self, n_levels: int) -> int:
-        return len(self.names)
-
     @property
     def predictor_names(self) -> tuple[str, ...]:
         return self.names
@@ -83,9 +80,6 @@ class Custom(NumericFamily):
         # It is not known, and to guess low only tightens the tolerance.
         return namespace(mean).minimum(1, abs(mean) + (mean == 0))
 
-    def intercept_names(self, levels: Sequence[str]) -> list[str]:
-        return ["Intercept", *(f"{name}: Intercept" for name in self.other_predictors)]
-
     def relative_loglik(self, z: Array, y: Array) -> Array:
         return self._each_row("loglik", self.row_loglik, z.T, y).astype(z.dtype)
 
@@ -101,7 +95,7 @@ class Custom(NumericFamily):
     def expectation(self, z: Array) -> Array:
         return self._each_row("mean", self.mean, z.T).astype(z.dtype)
 
-    def sampler(self, z: np.ndarray, dispersion: float) -> Draw:
+    def sampler(self, z: np.ndarray, dispersion: Scalar) -> Draw:
         @jax.jit
         def sample_rows(seed: jax.Array, z: Array) -> Array:
             return self.draw(jax.random.wrap_key_data(seed, impl="threefry2x32"), z, dispersion)

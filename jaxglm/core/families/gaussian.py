@@ -1,6 +1,5 @@
 """Linear regression."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -8,14 +7,18 @@ import numpy as np
 from scipy import special
 
 from jaxglm.core.backend import Array, Scalar, namespace
-from jaxglm.core.families.numeric import Draw, NumericFamily
+from jaxglm.core.families.mean import MeanFamily
+from jaxglm.core.families.numeric import Draw
 
 
 @dataclass(frozen=True)
-class Gaussian(NumericFamily):
+class Gaussian(MeanFamily):
     """Linear regression: `E(y) = intercept + x'b + offset`, with normal errors of a constant variance.
 
     The variance is estimated from the residuals. It is R's `glm(family=gaussian)`.
+
+    Args:
+        link: `"identity"`; or for a positive mean `"log"`, `"inverse"` or `"sqrt"`.
 
     Examples:
         With an intercept of 2 and a slope of 0.5, this is the mean at x = 1.
@@ -26,39 +29,46 @@ class Gaussian(NumericFamily):
         [2.5]
     """
 
+    link: str = "identity"
+
     title = "Gaussian"
-    has_dispersion = True
-    is_quadratic = True
+
+    @property
+    def has_dispersion(self) -> bool:
+        return True
+
+    @property
+    def is_quadratic(self) -> bool:
+        return self.link == "identity"
 
     @property
     def canonical(self) -> bool:
-        return True
+        return self.is_quadratic
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        return None if self.is_quadratic else super().bounds
+
+    def information_scale(self, mean: Scalar) -> Scalar:
+        return 1 if self.is_quadratic else super().information_scale(mean)
 
     def relative_loglik(self, z: Array, y: Array) -> Array:
-        return -((y - z[0]) ** 2) / 2
+        return -((y - self.expectation(z)) ** 2) / 2
 
     def full_loglik(self, relative: Scalar, saturated: Scalar, total_weight: Scalar) -> Scalar:
         xp = namespace(relative)
-        return -total_weight / 2 * (xp.log(-4 * xp.pi * xp.minimum(relative, 0) / total_weight) + 1)
+        own = -total_weight / 2 * (xp.log(-4 * xp.pi * xp.minimum(relative, 0) / total_weight) + 1)
+        return own + saturated if self.precision_weighted else own
 
-    def start(self, observed: Array) -> Array:
-        return observed
-
-    def expectation(self, z: Array) -> Array:
-        return z[0]
-
-    def sampler(self, z: np.ndarray, dispersion: float) -> Draw:
-        return lambda generator: generator.normal(z[0], np.sqrt(dispersion))
+    def sampler(self, z: np.ndarray, dispersion: Scalar) -> Draw:
+        return lambda generator: generator.normal(self.expectation(z), np.sqrt(dispersion))
 
     def draw(self, key: jax.Array, z: Array, dispersion: Scalar) -> Array:
-        return z[0] + dispersion**0.5 * jax.random.normal(key, z[0].shape, z.dtype)
+        return self.expectation(z) + dispersion**0.5 * jax.random.normal(key, z[0].shape, z.dtype)
 
-    def variance(self, mean: Array) -> Array:
+    def variance(self, mean: Array, *others: Array) -> Array:
         return namespace(mean).ones_like(mean)
 
-    def tails(self, y: np.ndarray, mean: np.ndarray, dispersion: float) -> tuple[np.ndarray, ...]:
+    def tails(self, y: np.ndarray, mean: np.ndarray, dispersion: Scalar, *others: np.ndarray) -> tuple[np.ndarray, ...]:
         standardised = (y - mean) / np.sqrt(dispersion)
         return special.ndtr(standardised), np.zeros_like(mean), special.ndtr(-standardised)
-
-    def equation(self, response: str, levels: Sequence[str]) -> list[str]:
-        return [f"E({response}) = Intercept + x'b", "A positive slope means a higher mean."]
