@@ -23,7 +23,7 @@ plugins:
               warnings: false
 nav:
   - index.md
-  - Tutorials: [tutorials/binary.md, tutorials/nominal.md, tutorials/ordinal.md]
+  - Tutorials: [tutorials/binary.md, tutorials/nominal.md, tutorials/ordinal.md, tutorials/counts.md]
   - Guides:
       - choosing.md
       - models.md

@@ -1,4 +1,4 @@
-"""A scikit-learn classifier."""
+"""A scikit-learn classifier and regressor."""
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,18 +9,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 import jaxglm as jg
-from jaxglm.core.families import Family, as_family
+from jaxglm.core.families import Family, Gaussian, as_family
 from jaxglm.core.model_options import Thresholds
 from jaxglm.engine.options import FitKeywords
 from jaxglm.errors import needs_extra, warn
 
 with needs_extra("sklearn"):
-    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import Tags, check_array
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-__all__ = ["GLMClassifier"]
+__all__ = ["GLMClassifier", "GLMRegressor"]
 
 _RESCUE_ALPHA = 1e-4
 
@@ -87,9 +87,7 @@ class GLMClassifier(ClassifierMixin, BaseEstimator):
         declared = list(dtype.categories) if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
         X, y = map(np.asarray, validate_data(self, X, y, dtype=[np.float64, np.float32]))  # pyright: ignore[reportArgumentType]
         check_classification_targets(y)
-        weights = None if sample_weight is None else check_array(sample_weight, ensure_2d=False, dtype="float64")
-        if weights is not None and (weights.shape != y.shape or not weights.any()):
-            raise jg.DataError(f"sample_weight must have shape {y.shape}, and the weights cannot all be zero.")
+        weights = _frequencies(sample_weight, y)
         self.classes_ = np.unique(y)
         n_present = len(self.classes_ if weights is None else np.unique(y[weights > 0]))
         if n_present < 2:
@@ -103,19 +101,9 @@ class GLMClassifier(ClassifierMixin, BaseEstimator):
             "nonparallel": self.nonparallel,
             "thresholds": self.thresholds,
         }
-        self.fit_ = jg.Fit(self._fitted(X, y, family, options).inner.without_rows())
-        return self
-
-    def _fitted(self, X: np.ndarray, y: np.ndarray, family: Family, options: FitKeywords) -> jg.Fit:
         penalty = jg.Firth() if self.firth else jg.ElasticNet(self.alpha, self.l1_ratio)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Separation|Aliased|Some weights|The level", jg.FitWarning)
-            fit = jg.fit_arrays(X, y, family, **options | {"penalty": penalty})
-            if np.isfinite(fit.coef).all():
-                return fit
-            cause = "collinear" if fit.aliased else "separated"
-            warn(f"The data are {cause}, so a ridge with alpha={_RESCUE_ALPHA} is fitted.")
-            return jg.fit_arrays(X, y, family, **options | {"penalty": jg.ElasticNet(_RESCUE_ALPHA, 0)})
+        self.fit_ = _finite_fit(X, y, family, options | {"penalty": penalty})
+        return self
 
     @property
     def coef_(self) -> np.ndarray:
@@ -168,3 +156,88 @@ class GLMClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_class = not family.fixed_levels
         tags.classifier_tags.poor_score = family.ordinal
         return tags
+
+
+class GLMRegressor(RegressorMixin, BaseEstimator):
+    """A scikit-learn regressor that fits by `jaxglm.fit_arrays`. By default it is plain maximum likelihood.
+
+    As `GLMClassifier` does, it warns and fits a slight ridge where that has no finite and unique maximum.
+
+    Args:
+        family: A family with a numeric response, or its name.
+        alpha: The strength of an elastic net, as in `ElasticNet`. Scale the columns first.
+        l1_ratio: From 0, for ridge, to 1, for the lasso.
+
+    Attributes:
+        coef_: The slopes of the main predictor.
+        intercept_: Its intercept.
+        fit_: The `Fit`, without its rows. Its columns are `x0`, `x1`, ... in the order of `feature_names_in_`.
+
+    Examples:
+        >>> import jaxglm as jg
+        >>> model = jg.sklearn.GLMRegressor("gamma").fit([[0], [0], [1], [1]], [1, 3, 4, 8])
+        >>> model.predict([[0], [1]]).round(3).tolist()
+        [2.0, 6.0]
+    """
+
+    n_features_in_: int
+
+    def __init__(self, family: str | Family = "gaussian", *, alpha: float = 0.0, l1_ratio: float = 0.0) -> None:
+        self.family, self.alpha, self.l1_ratio = family, alpha, l1_ratio
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Args:
+            X: The features, of shape (rows, features).
+            y: Each row's response.
+            sample_weight: Each row's frequency. Precision weights give the same predictions.
+
+        Returns:
+            The regressor itself.
+        """
+        if not (family := as_family(self.family)).numeric:
+            raise jg.DataError(f"GLMRegressor needs a numeric family, not {family.title}. Use GLMClassifier.")
+        checks = {"dtype": [np.float64, np.float32], "y_numeric": True, "ensure_min_samples": 2}
+        X, y = map(np.asarray, validate_data(self, X, y, **checks))  # pyright: ignore[reportArgumentType]
+        penalty = jg.ElasticNet(self.alpha, self.l1_ratio)
+        self.fit_ = _finite_fit(X, y, family, {"weights": _frequencies(sample_weight, y), "penalty": penalty})
+        self.coef_, self.intercept_ = self.fit_.slopes.to_numpy(), float(self.fit_.coef.iloc[0])
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict the mean response.
+
+        Args:
+            X: The features, of shape (rows, features).
+
+        Returns:
+            A mean for each row.
+        """
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])  # pyright: ignore[reportArgumentType]
+        return self.fit_.predict(X).to_numpy(copy=True)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, family = super().__sklearn_tags__(), as_family(self.family)
+        tags.target_tags.positive_only = not (isinstance(family, Gaussian) or family.is_opaque)
+        return tags
+
+
+def _frequencies(sample_weight: ArrayLike | None, y: np.ndarray) -> np.ndarray | None:
+    weights = None if sample_weight is None else check_array(sample_weight, ensure_2d=False, dtype="float64")
+    if weights is not None and (weights.shape != y.shape or not weights.any()):
+        raise jg.DataError(f"sample_weight must have shape {y.shape}, and the weights cannot all be zero.")
+    return weights
+
+
+def _finite_fit(X: np.ndarray, y: np.ndarray, family: Family, options: FitKeywords) -> jg.Fit:
+    """A fit, without its rows, that can predict every row."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Separation|Aliased|Some weights|The level|.*a whole number", jg.FitWarning)
+        fit = jg.fit_arrays(X, y, family, **options)
+        if not (np.isfinite(fit.coef) | fit.inner.vanished).all():
+            cause = "collinear" if fit.aliased else "separated"
+            warn(f"The data are {cause}, so a ridge with alpha={_RESCUE_ALPHA} is fitted.")
+            fit = jg.fit_arrays(X, y, family, **options | {"penalty": jg.ElasticNet(_RESCUE_ALPHA, 0)})
+    return jg.Fit(fit.inner.without_rows())

@@ -4,14 +4,14 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, TweedieRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxglm as jg
-from jaxglm.sklearn import GLMClassifier
+from jaxglm.sklearn import GLMClassifier, GLMRegressor
 from tests.support import quiet, rich_table
 
 
@@ -21,6 +21,20 @@ def test_scikit_learns_own_checks(family):
     with quiet():
         results = check_estimator(GLMClassifier(family), on_fail=None)
     assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_the_regressor_passes_those_checks():
+    with quiet():
+        results = check_estimator(GLMRegressor(), on_fail=None)
+    assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
+
+
+def test_the_regressor_agrees_with_tweedie_regression():
+    data = rich_table(jg.Poisson())
+    models = GLMRegressor(jg.Tweedie(1.5), alpha=0.1), TweedieRegressor(power=1.5, alpha=0.1, tol=1e-10)
+    ours, theirs = (model.fit(data[["x", "z"]], data.y, sample_weight=data.s) for model in models)
+    np.testing.assert_allclose([ours.intercept_, *ours.coef_], [theirs.intercept_, *theirs.coef_], atol=1e-6)
 
 
 def test_it_agrees_with_logistic_regression():

@@ -255,7 +255,7 @@ def sample(
     Args:
         key: A JAX random key.
         params: The coefficients. This and the other arguments are those of `loglik`.
-        dispersion: That of a `Gaussian`, `Gamma` or `Tweedie` response, which `params` does not hold. By default it is 1.
+        dispersion: That of `Gaussian`, `Gamma` or `Tweedie`, which `params` does not hold. By default it is 1.
         **options: Those of `loglik`. A `penalty` changes nothing here.
 
     Returns:

@@ -86,8 +86,8 @@ class ModelOptions:
             raise DataError(f"The {family.title} family takes no offset, as it has a predictor for each level.")
         if self.formulas is not None and not (isinstance(self.formulas, Mapping) and family.other_predictors):
             raise DataError(
-                "formulas is for NegativeBinomial, ZeroInflated, Beta or a Custom family with several predictors, as in "
-                "formulas={name: '~ z'}."
+                "formulas is for NegativeBinomial, ZeroInflated, Beta or a Custom family with several predictors, "
+                "as in formulas={name: '~ z'}."
             )
         for name in set(self.formulas or ()) - set(family.other_predictors):
             raise DataError(

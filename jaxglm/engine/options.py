@@ -77,9 +77,13 @@ class Options(ModelOptions):
         with precision_scope():
             model = ModelOptions.read(family, of_model, own.get("offset") is not None)
         precision, exposure = own.pop("precision_weights", None), own.pop("exposure", None)
-        given = cls(**vars(model), **own)._with_precision(precision)._with_exposure(exposure)
-        given._check_values()
-        return replace(given, cov=given._covariance_kind(), cov_is_default=given.cov is None)
+        given = cls(**vars(model), **own).with_precision(precision).with_exposure(exposure)
+        return given.checked()
+
+    def checked(self) -> "Options":
+        """With the kind of covariance settled, once the values are known to suit each other."""
+        self._check_values()
+        return replace(self, cov=self._covariance_kind(), cov_is_default=self.cov is None)
 
     @classmethod
     def of_batch(cls, family: str | Family, keywords: Mapping[str, Any]) -> "Options":
@@ -93,8 +97,8 @@ class Options(ModelOptions):
         if self.family.has_dispersion and not self.family.numeric:
             raise DataError(f"{tool} does not take Bernoulli with dispersion='pearson'. Use cov='sandwich'.")
 
-    def _with_precision(self, precision: PerRow) -> "Options":
-        """They take the place of sampling weights, as both are factors that are no frequencies. The family tells which."""
+    def with_precision(self, precision: PerRow) -> "Options":
+        """They take the place of sampling weights, as neither kind is a frequency. The family tells which."""
         family = self.family
         if precision is None:
             is_stale = isinstance(family, MeanFamily) and self.sampling_weights is not None
@@ -108,7 +112,7 @@ class Options(ModelOptions):
             raise DataError("Give precision_weights or sampling_weights, not both. For a survey, pass their product.")
         return replace(self, family=replace(family, precision_weighted=True), sampling_weights=precision)
 
-    def _with_exposure(self, exposure: PerRow) -> "Options":
+    def with_exposure(self, exposure: PerRow) -> "Options":
         if exposure is None:
             return self
         if not (

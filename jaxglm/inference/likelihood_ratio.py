@@ -24,8 +24,8 @@ def anova(*fits: Fit) -> pd.DataFrame:
 
     With a dispersion it is the F test, with the largest model's dispersion, and `statistic / df` is F.
 
-    A Poisson model may be compared with a negative binomial one, and either with its `ZeroInflated` version. The smaller
-    then lies on the boundary of the larger, so the p-value is from an equal mixture of chi-squared distributions on
+    A Poisson model may be compared with a negative binomial one, and either with its `ZeroInflated` version. The
+    smaller lies on the boundary of the larger, so the p-value is from an equal mixture of chi-squared distributions on
     `df` and `df - 1` degrees of freedom (Self and Liang, 1987).
 
     Args:

@@ -15,7 +15,9 @@ from jaxglm.core.special import log_logistic_cdf, stirling_error
 
 @dataclass(frozen=True)
 class Beta(NumericFamily):
-    """Regression for shares: `logit E(y) = intercept + x'b + offset`, with variance `mean (1 - mean) / (1 + precision)`.
+    """Regression for shares: `logit E(y) = intercept + x'b + offset`.
+
+    The variance is `mean (1 - mean) / (1 + precision)`.
 
     The log of the precision is estimated with the slopes, as `precision: Intercept`, and
     `formulas={"precision": "~ g"}` gives it terms. It is R's `betareg` with a log link for the precision.

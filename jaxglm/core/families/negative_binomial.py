@@ -20,7 +20,7 @@ from jaxglm.errors import DataError
 
 @dataclass(frozen=True)
 class NegativeBinomial(NumericFamily):
-    """Regression for overdispersed counts: `log E(y) = intercept + x'b + offset`, with variance `mean + mean**2 / size`.
+    """Regression for counts: `log E(y) = intercept + x'b + offset`, with variance `mean + mean**2 / size`.
 
     The log of the size is estimated with the slopes, as `size: Intercept`, and `formulas={"size": "~ g"}` gives it
     terms. Where the counts have no extra variance it is infinite, and the fit is the Poisson's. It is R's

@@ -13,6 +13,7 @@ from jaxglm.core.covariance import ROBUST, CovarianceKind, covariance, dispersio
 from jaxglm.core.data import TracedData
 from jaxglm.core.derivatives import crossing_rows
 from jaxglm.core.existence import certified, largest_variance
+from jaxglm.core.limits import vanished
 from jaxglm.core.objective import Objective
 from jaxglm.core.rows import Rows
 from jaxglm.core.solution import Solution, Status
@@ -131,6 +132,7 @@ def _maximum(round_: Round, settings: Settings, objective: Objective[TracedData]
     sound &= found.decrement * jnp.minimum(1, objective.data.radius * jnp.sqrt(variance)) <= settings.accuracy
     if round_.method == "quasi_newton":
         sound &= ~jnp.asarray(needs_further_starts(objective))
+    sound &= ~vanished(objective.form, found.params).any()  # a single fit reports those as infinite
     if objective.form.family.numeric:
         used = rows.weights > 0
         sound &= jnp.where(used, rows.y, -jnp.inf).max() > jnp.where(used, rows.y, jnp.inf).min()

@@ -19,7 +19,7 @@ from jaxglm.formula.limits import MAX_PARAMETERS, fits_in_memory
 
 _PENDING = -1
 # The order in which a warning counts them.
-_FAILURES = (Status.SEPARATION, Status.CROSSING, Status.NOT_CONVERGED, Status.TOO_FEW)
+_FAILURES = (Status.SEPARATION, Status.CROSSING, Status.BOUNDARY, Status.NOT_CONVERGED, Status.TOO_FEW)
 
 
 class BatchResults:

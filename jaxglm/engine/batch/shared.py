@@ -65,6 +65,9 @@ class SharedModel:
         for place, (_, structure) in enumerate(self.level_sets):
             numbers = np.flatnonzero(self.level_set_of == place)
             plain[numbers] = np.isfinite(self.params(results, structure, numbers)).all(axis=0)
+        family = self.options.family
+        if family.has_precision_weights or (family.has_dispersion and not family.is_quadratic):
+            plain[:] = False  # the dispersion does not follow from the deviance
         return plain & (results.status == Status.OK) & ~results.degenerate
 
     def plain_member(self, results: BatchResults, number: int, nobs: float) -> FittedModel:

@@ -121,4 +121,5 @@ class _Stack:
 
     def fitted_rows(self, offset: object) -> tuple[Query, np.ndarray]:
         refuse_offset(offset)
-        return stacked_rows(self.shared.design, self.X, len(self.X), self.chosen.offset)
+        offsets = np.log(self.chosen.offset) if self.chosen.has_exposure else self.chosen.offset
+        return stacked_rows(self.shared.design, self.X, len(self.X), offsets)
