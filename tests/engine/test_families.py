@@ -103,7 +103,8 @@ def test_a_quasi_binomial_has_a_term_for_each_row_of_counts():
     trials, chance = data.y + data.rest, plain.predict(data)
     dispersion = ((data.y - trials * chance) ** 2 / (trials * chance * (1 - chance))).sum() / 38
     np.testing.assert_allclose(fit.se, plain.se * dispersion**0.5)
-    assert fit.df_test == 38 and np.isnan(fit.aic)
+    assert fit.df_test == 38
+    assert np.isnan(fit.aic)
     assert jg.drop1(fit).statistic["x"] == pytest.approx(jg.drop1(plain).statistic["x"] / dispersion)
 
 
@@ -120,7 +121,8 @@ def test_residuals_draws_batches_and_files_agree_with_the_fit(case, tmp_path):
 
     fit.save(tmp_path / "fit.json")
     loaded = jg.load(tmp_path / "fit.json")
-    assert loaded.family == case and loaded.summary() == fit.summary()
+    assert loaded.family == case
+    assert loaded.summary() == fit.summary()
     np.testing.assert_allclose(loaded.predict(data), fit.predict())
 
     fits = jg.fit_outcomes("~ x + g", data, case, ["y"])
@@ -173,7 +175,8 @@ def test_the_likelihood_and_its_derivatives_are_accurate_in_the_tails(family, ex
 def test_with_no_extra_variance_or_zeros_the_fit_is_the_poissons(family, tmp_path):
     data = even_counts()
     fit, poisson = jg.fit(FORMULA, data, family), jg.fit(FORMULA, data, "poisson")
-    assert fit.status == "ok" and fit.loglik == pytest.approx(poisson.loglik, abs=1e-8)
+    assert fit.status == "ok"
+    assert fit.loglik == pytest.approx(poisson.loglik, abs=1e-8)
     assert (
         fit.coef.drop(poisson.coef.index).to_dict().items()
         <= {"size: Intercept": np.inf, "zero: Intercept": -np.inf}.items()
@@ -194,7 +197,8 @@ def test_a_negative_binomial_is_tested_against_its_poisson_on_the_boundary():
         assert jg.anova(small, large).p_value[1] == pytest.approx(want, rel=1e-6, abs=0)
     low, high = jg.confint(large).loc["size: Intercept"]
     known = jg.fit(FORMULA, data, jg.NegativeBinomial(np.exp(low)))
-    assert high == np.inf and 2 * (large.loglik - known.loglik) == pytest.approx(stats.chi2.isf(0.05, 1), rel=1e-3)
+    assert high == np.inf
+    assert 2 * (large.loglik - known.loglik) == pytest.approx(stats.chi2.isf(0.05, 1), rel=1e-3)
     fits = jg.fit_outcomes("~ x + g", data, "negative_binomial", ["y"])
     np.testing.assert_allclose(fits.coef.iloc[0], large.coef, atol=1e-6)
     np.testing.assert_allclose(np.ravel(fits.predict(data)), small.predict())
@@ -206,7 +210,8 @@ def test_a_level_of_zeros_is_separation(case):
     with pytest.warns(jg.FitWarning, match=r"Separation.*g\[T.c\]"):
         fit = jg.fit(FORMULA, data, case)
     rest = jg.fit(FORMULA, data[data.g != "c"], case)
-    assert fit.coef["g[T.c]"] == -np.inf and (fit.predict()[data.g == "c"] == 0).all()
+    assert fit.coef["g[T.c]"] == -np.inf
+    assert (fit.predict()[data.g == "c"] == 0).all()
     np.testing.assert_allclose(fit.coef[rest.coef.index], rest.coef, atol=1e-6)
 
 
@@ -227,7 +232,9 @@ def test_a_maximum_on_the_boundary_is_found(link, tmp_path):
         tol=1e-12,
     )
     np.testing.assert_allclose(fit.coef, want.x, atol=1e-5)
-    assert fit.se.isna().all() and fit.predict().between(0, 1).all() and fit.predict().max() > 1 - 1e-6
+    assert fit.se.isna().all()
+    assert fit.predict().between(0, 1).all()
+    assert fit.predict().max() > 1 - 1e-6
     fit.save(tmp_path / "fit.json")
     assert fit.status == jg.load(tmp_path / "fit.json").status == "boundary"
 

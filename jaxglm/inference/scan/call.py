@@ -121,7 +121,7 @@ class _Plan:
             raise DataError(
                 "scan(firth=True) needs one slope for each candidate, so not Categorical or nonparallel=True."
             )
-        rare = RareScan(null, "wald" if fit.family.has_dispersion else test, firth)
+        rare = RareScan(null, "wald" if fit.family.is_quadratic else test, firth)
         return cls(rare, test, None if interact is None else Interaction(null, interact), missing_value)
 
     def run(self, chunk: StoredCandidates, bar: ProgressBar | None = None) -> _Part:
@@ -145,6 +145,9 @@ def _checked_test(fit: Fit, test: Test | None, firth: bool, interact: str | None
         test = "wald" if needs_wald and not firth else "lr"
     check_choice("test", test, get_args(Test))
     require_errors(fit, "scan")
+    model.options.check_batchable("scan")
+    if test != "wald" and not firth and fit.family.has_dispersion and not fit.family.is_quadratic:
+        raise DataError(f"scan(test={test!r}) does not allow for the dispersion of {fit.family}. Use test='wald'.")
     if test != "wald":
         tool = "scan(firth=True)" if firth else f"scan(test={test!r})"
         require_likelihood(fit, tool, "test='wald'")
@@ -154,7 +157,7 @@ def _checked_test(fit: Fit, test: Test | None, firth: bool, interact: str | None
         raise DataError("The score test needs probabilities, and this fit has crossing curves. Use test='lr'.")
     if firth and (test != "lr" or interact is not None):
         raise DataError("scan(firth=True) gives the penalised likelihood-ratio test: it takes no other, nor interact.")
-    is_special = fit.family.has_dispersion or fit.family.other_predictors or model.form.may_cross
+    is_special = fit.family.has_dispersion or fit.family.other_predictors or fit.family.bounds or model.form.may_cross
     if firth and (is_special or not model.form.has_limits):
         raise DataError(f"scan(firth=True) is not available for this {fit.family.title} model. Leave out firth.")
     if interact is not None and test == "score":

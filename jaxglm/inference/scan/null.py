@@ -135,7 +135,7 @@ class NullModel:
         """-1 for a row with the lowest response and 1 for the highest, where an infinite slope can fit it perfectly."""
         form, y = self.model.form, self.problem.data.y[self.used]
         is_plain = form.has_limits and self.has_one_slope and not (form.per_split or self.model.spec.is_penalised)
-        if not is_plain or form.family.has_dispersion or form.family.other_predictors:
+        if not is_plain or form.family.has_dispersion or form.family.other_predictors or form.family.bounds:
             return np.zeros(len(y), np.int8)
         return ((y == form.n_levels - 1) & (not form.family.numeric)).astype(np.int8) - (y == 0)
 
