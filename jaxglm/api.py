@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import pandas as pd
 from formulaic.utils.context import capture_context
 
-from jaxglm.core.families import Family
+from jaxglm.core.families import Family, Matched
 from jaxglm.engine.batch.dask import fit_groups_on_dask
 from jaxglm.engine.batch.groups import fit_groups_in_memory
 from jaxglm.engine.batch.outcomes import fit_each_outcome
@@ -52,6 +52,7 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
         penalty: `Firth()` or `ElasticNet(alpha, l1_ratio)`.
         cov: `"observed"` (the default), `"expected"` or `"sandwich"`.
         cluster: A column name or values, for the clustered sandwich.
+        matched: A column name or values that label matched sets, for conditional logistic regression.
         solver: `"newton"`, `"lbfgs"` or an Optax optimiser. The default is Newton up to 5,000 parameters.
         missing: `"drop"` (the default) or `"raise"`.
         start: Starting coefficients, in order or by name.
@@ -72,9 +73,12 @@ def fit(formula: str, data: Any, family: str | Family, **options: Unpack[FitKeyw
     {'Well|Mild': -0.2819, 'Mild|Moderate': 1.2128, 'Moderate|Impaired': 2.2094, 'ses': -1.1112, 'life': 0.3189}
     """
     chosen, scope = Options.of_fit(family, options), capture_context(1) or {}
+    is_matched = isinstance(chosen.family, Matched)
     if is_partitioned(data):
+        if is_matched:
+            raise DataError("matched needs a table in memory, as a set may span the partitions of a Dask DataFrame.")
         return Fit(fit_on_dask(formula, data, scope, chosen))
-    request = replace(chosen.request, may_code=chosen.solver in (None, "newton"))
+    request = replace(chosen.request, may_code=chosen.solver in (None, "newton") and not is_matched)
     return Fit(fit_in_memory(*from_formula(formula, Table(data), scope, request), chosen))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.core.families import Matched
 from jaxglm.core.limits import vanished
 from jaxglm.core.objective import Objective
 from jaxglm.core.solution import Status
@@ -21,6 +22,9 @@ from jaxglm.engine.threads import serial_blas
 from jaxglm.errors import DataError, listing, warn
 from jaxglm.formula.frame import ModelFrame
 from jaxglm.formula.response import Outcome
+
+#: Those that need only the whole likelihood, and so suit matched sets.
+_TOOLS_FOR_SETS = ("This", "anova", "confint", "drop1", "score_test", "step")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class FittedModel:
         """The model with its rows, or an error that says that `tool` needs them."""
         if self.rows is None:
             raise no_rows(tool)
+        if isinstance(family := self.model.form.family, Matched) and not tool.startswith(_TOOLS_FOR_SETS):
+            raise family.refusal(tool)
         return self.rows
 
     @property

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxglm.core import newton
 from jaxglm.core.covariance import ROBUST
-from jaxglm.core.families import Family, MeanFamily, NumericFamily
+from jaxglm.core.families import Bernoulli, Family, Matched, MeanFamily, NumericFamily
 from jaxglm.core.model_options import ModelKeywords, ModelOptions, check_names, firth_refusal
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.engine.placement import DeviceSpec, Precision, portable, precision_scope
@@ -37,6 +37,7 @@ class FitKeywords(ModelKeywords, total=False):
     reference: Hashable
     cov: Literal["observed", "expected", "sandwich"] | None
     cluster: PerRow
+    matched: PerRow
     missing: Literal["drop", "raise"]
     solver: Any
     start: Any
@@ -76,8 +77,8 @@ class Options(ModelOptions):
         of_model = {name: value for name, value in keywords.items() if name not in own}
         with precision_scope():
             model = ModelOptions.read(family, of_model, own.get("offset") is not None)
-        precision, exposure = own.pop("precision_weights", None), own.pop("exposure", None)
-        given = cls(**vars(model), **own).with_precision(precision).with_exposure(exposure)
+        precision, exposure, sets = (own.pop(name, None) for name in ("precision_weights", "exposure", "matched"))
+        given = cls(**vars(model), **own).with_precision(precision).with_exposure(exposure).with_sets(sets)
         return given.checked()
 
     def checked(self) -> "Options":
@@ -94,6 +95,8 @@ class Options(ModelOptions):
         return options
 
     def check_batchable(self, tool: str) -> None:
+        if isinstance(self.family, Matched):
+            raise self.family.refusal(tool)
         if self.family.has_dispersion and not self.family.numeric:
             raise DataError(f"{tool} does not take Bernoulli with dispersion='pearson'. Use cov='sandwich'.")
 
@@ -122,6 +125,20 @@ class Options(ModelOptions):
         if self.offset is not None:
             raise DataError("Give exposure or offset, not both. Add the log of the exposure to the offset.")
         return replace(self, offset=exposure, has_exposure=True)
+
+    def with_sets(self, sets: PerRow) -> "Options":
+        """Matched sets take the place of clusters, as both are groups of rows. The family tells which."""
+        if sets is None:
+            return self
+        if self.family not in (Bernoulli(), Matched()):
+            raise DataError(f"matched needs Bernoulli with the logit link, not the family {self.family}.")
+        others = {
+            name: getattr(self, name) is not None for name in ("weights", "sampling_weights", "cluster", "penalty")
+        }
+        others |= {"cov='sandwich'": self.cov == "sandwich", "that solver": self.solver not in (None, "newton")}
+        for name in (name for name, is_given in others.items() if is_given):
+            raise DataError(f"matched does not work with {name}. Leave out one of the two.")
+        return replace(self, family=Matched(), cluster=sets)
 
     @property
     def for_members(self) -> "Options":
@@ -220,6 +237,8 @@ class Options(ModelOptions):
             raise firth_refusal("sampling_weights, as it would depend on their scale")
 
     def _covariance_kind(self) -> str:
+        if isinstance(self.family, Matched) and self.cov in (None, "observed", "expected"):
+            return "observed"
         names = ["cluster"] if self.family.has_precision_weights else ["cluster", "sampling_weights"]
         robust = [name for name in names if getattr(self, name) is not None]
         if self.cov is not None:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from jaxglm.core.families import Matched
 from jaxglm.core.objective import Objective
 from jaxglm.core.penalties import ElasticNet
 from jaxglm.core.rows import Rows
@@ -14,6 +15,7 @@ from jaxglm.core.structure import form_of
 from jaxglm.engine.aliasing import Aliasing
 from jaxglm.engine.data import TiledData, prepare_passes
 from jaxglm.engine.loaded import LoadedMatrix, load, tiling_for
+from jaxglm.engine.matched import MatchedData, within_sets
 from jaxglm.engine.matrix import Matrix, TiledMatrix
 from jaxglm.engine.model import Model, Totals
 from jaxglm.engine.options import Options
@@ -43,12 +45,16 @@ class Problem:
     def prepare(cls, frame: ModelFrame, outcome: Outcome, X: Matrix, options: Options) -> "Problem":
         """Load the matrix, and settle the response's levels on the rows that are left."""
         n_levels = len(outcome.labels_with_rows())
-        if len(X) >= _MANY_ROWS and not (isinstance(X, CodedMatrix) or options.penalty or options.family.is_quadratic):
+        if is_matched := isinstance(options.family, Matched):
+            frame, X = within_sets(frame, outcome, X, options.missing)
+        elif len(X) >= _MANY_ROWS and not (
+            isinstance(X, CodedMatrix) or options.penalty or options.family.is_quadratic
+        ):
             form = form_of(options.family, max(n_levels, 2), roles_of(frame.design, options))
             prepare_passes(tiling_for(frame.design, X, n_levels, options), form)
         frame, loaded = load(frame, X, n_levels, options)
         response, y = outcome.settle(frame.selection.used(), options.needs, options.levels, options.reference)
-        data = data_of(frame, loaded.matrix, y)
+        data = MatchedData(loaded.matrix, rows_of(frame, y)) if is_matched else data_of(frame, loaded.matrix, y)
         options = replace(settled(options, frame.design, response), devices=data.placement.devices)
         model = Model(frame.design, response, loaded.aliasing, options, totals_of(frame, data))
         if model.totals.n_clusters is not None and model.totals.n_clusters < 2:
@@ -134,7 +140,7 @@ def totals_of(frame: ModelFrame, data: TiledData) -> Totals:
         weight=weight,
         n_dropped=int(np.count_nonzero(selection.dropped)),
         n_weighted_rows=None if selection.weights is None else len(data.used_rows),
-        n_clusters=None if rows.clusters is None else int(data.n_clusters),
+        n_clusters=None if rows.clusters is None or isinstance(data, MatchedData) else int(data.n_clusters),
         has_sampling=rows.sampling is not None,
         n_count_rows=selection.n_count_rows(),
     )

@@ -17,6 +17,7 @@ from jaxglm.engine import warm_start
 from jaxglm.engine.boundary import valid_start, within_bounds
 from jaxglm.engine.data import TiledData
 from jaxglm.engine.first_order import descend, wide_maximum
+from jaxglm.engine.matched import MatchedData
 from jaxglm.engine.options import Options
 from jaxglm.engine.separation.common import common_limit, has_extreme_level
 from jaxglm.engine.separation.recession import RecessionCone, find_limit
@@ -123,7 +124,9 @@ def _first_maximum(
     objective: Objective[TiledData], options: Options, start: np.ndarray | None, near: bool, tol: float, steps: int
 ) -> Solution:
     """From the user's start, or else from the best of our own."""
-    if start is None:
+    if isinstance(objective.data, MatchedData) and start is None:  # a sample of rows would break up the sets
+        found = None
+    elif start is None:
         found = warm_start.from_subsample(objective, tol, steps, loosen=options.tol is None)
     else:
         found = highest_maximum(objective, start, tol, steps)

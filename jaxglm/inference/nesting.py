@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxglm.core.families import Matched
 from jaxglm.engine.model import Model
 from jaxglm.engine.problem import Problem
 from jaxglm.errors import DataError
@@ -49,6 +50,10 @@ def _check_same_rows(small: Problem, large: Problem, in_order: bool) -> None:
         ]
 
     one, other = small.model, large.model
+    if isinstance(one.form.family, Matched) and not np.array_equal(
+        small.frame.row_clusters(), large.frame.row_clusters()
+    ):  # pyright: ignore[reportArgumentType]
+        raise DataError("The models are not on the same rows, in the same matched sets.")
     if one.nobs != other.nobs:
         raise DataError(
             f"The models are not on the same rows: they have {one.nobs:,.10g} and {other.nobs:,.10g} observations. "

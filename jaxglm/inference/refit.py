@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm.core.derivatives import crossing_rows
+from jaxglm.core.families import Matched
 from jaxglm.core.model_options import Nonparallel
 from jaxglm.core.solution import Status
 from jaxglm.engine.fitted import FittedModel
@@ -172,7 +173,8 @@ class Submodels:
         """Whether leaving out a term only sets its coefficients to zero, and leaves a finite maximum."""
         model, sets = self.fitted.model, set(self.factors.values())
         has_margins = all(factors - {one} in sets for factors in sets if len(factors) > 1 for one in factors)
-        same_coding = not self.fitted.problem.frame.parsed or (has_margins and all(model.design.intercepts.values()))
+        has_constants = all(model.design.intercepts.values()) or isinstance(model.form.family, Matched)
+        same_coding = not self.fitted.problem.frame.parsed or (has_margins and has_constants)
         is_finite = self.fitted.estimate.cone is None and not self.fitted.vanished.any()
         return same_coding and is_finite and not model.aliasing.aliased.any()
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from jaxglm.core.families import BY_NAME, Family, Tweedie
+from jaxglm.core.families import BY_NAME, Family, Matched, Tweedie
 from jaxglm.core.limits import vanished
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.core.standardiser import Standardiser
@@ -34,7 +34,7 @@ from jaxglm.io.checks import (
 from jaxglm.io.design import restored_design, stored_design
 
 _PENALTIES = {"Firth": Firth, "ElasticNet": ElasticNet}
-_FAMILIES = BY_NAME | {"tweedie": Tweedie(1.5)}
+_FAMILIES = BY_NAME | {"tweedie": Tweedie(1.5), "matched": Matched()}
 #: A file holds these settings of a family only where they differ from the default. Version 1 had none of them.
 _OPTIONAL_SETTINGS = {"quasi": bool, "precision_weighted": bool, "size": REAL}
 _MATRICES = ("cov", "unseen")

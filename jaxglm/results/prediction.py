@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.core.backend import Array
-from jaxglm.core.families import Family
+from jaxglm.core.families import Family, Matched
 from jaxglm.core.form import ModelForm
 from jaxglm.engine.fitted import FittedModel
 from jaxglm.engine.predicted import LINK, of_used_rows, predicted
@@ -41,6 +41,8 @@ def predict(fitted: FittedModel, data: object, kind: PredictionKind, offset: obj
 
 def check_kind(family: Family, kind: str) -> None:
     check_choice("kind", kind, get_args(PredictionKind))
+    if isinstance(family, Matched):
+        raise family.refusal("Prediction")
     if family.numeric and kind not in ("response", "link"):
         raise DataError(f"kind={kind!r} needs levels, which the {family.title} family does not have.")
     if kind == "cumulative" and family.slopes_per_level:

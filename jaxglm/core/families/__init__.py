@@ -10,6 +10,7 @@ from jaxglm.core.families.cumulative import Cumulative
 from jaxglm.core.families.custom import Custom
 from jaxglm.core.families.gamma import Gamma
 from jaxglm.core.families.gaussian import Gaussian
+from jaxglm.core.families.matched import Matched
 from jaxglm.core.families.mean import MeanFamily
 from jaxglm.core.families.negative_binomial import NegativeBinomial
 from jaxglm.core.families.numeric import NumericFamily
@@ -31,6 +32,7 @@ __all__ = [
     "Family",
     "Gamma",
     "Gaussian",
+    "Matched",
     "MeanFamily",
     "NegativeBinomial",
     "NumericFamily",
