@@ -5,7 +5,6 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Unpack
 
-import pandas as pd
 from formulaic.utils.context import capture_context
 
 from jaxglm.core.families import Family, Matched
@@ -17,8 +16,8 @@ from jaxglm.engine.dask import fit_on_dask
 from jaxglm.engine.fitted import FittedModel, fit_in_memory, fit_problem
 from jaxglm.engine.options import FitKeywords, Options
 from jaxglm.engine.resident import resident_problem
-from jaxglm.errors import DataError, listing
 from jaxglm.formula.arrays import snapshot, unmasked
+from jaxglm.formula.outcomes import Sliced
 from jaxglm.formula.partitions import is_partitioned
 from jaxglm.formula.reading import from_arrays, from_formula
 from jaxglm.formula.table import Table
@@ -137,7 +136,7 @@ def fit_outcomes(
     formula: str,
     data: Any,
     family: str | Family,
-    outcomes: Sequence[Hashable],
+    outcomes: Sequence[Hashable] | Sliced,
     *,
     progress: bool = True,
     **options: Unpack[FitKeywords],
@@ -150,7 +149,9 @@ def fit_outcomes(
         formula: A right side, such as `"~ age + sex"`.
         data: A pandas, polars or Arrow table.
         family: A family, or its name.
-        outcomes: The names of the response columns.
+        outcomes: The names of the response columns. Or an array with a row for each row of `data` and a column for
+            each outcome: dense, SciPy sparse, or anything with `shape` and column slices, such as Zarr or HDF5. It
+            is read a few columns at a time, and the keys are the columns' positions.
         progress: Whether long work shows a bar.
 
     Returns:
@@ -161,10 +162,7 @@ def fit_outcomes(
     {'life': 'ok'}
     """
     chosen, scope = Options.of_batch(family, options), capture_context(1) or {}
-    keys = pd.Index([outcomes] if isinstance(outcomes, str) else list(outcomes), name="outcome")
-    if not len(keys) or not keys.is_unique:
-        raise DataError(f"outcomes must name one or more different columns, not [{listing(keys)}].")
-    return Fits(fit_each_outcome(formula, Table(data), scope, chosen, keys, progress))
+    return Fits(fit_each_outcome(formula, Table(data), scope, chosen, outcomes, progress))
 
 
 def fit_stacked(

@@ -113,11 +113,11 @@ class FittedModel:
             return None
         return degeneracy.reason(listing(np.array(self.model.names)[self.degenerate].tolist()), self.model.options.cov)
 
-    def lacks_error(self, functionals: np.ndarray) -> np.ndarray:
+    def lacks_error(self, functionals: np.ndarray, warns: bool = True) -> np.ndarray:
         """Which rows of a matrix on the standardised parameters rest on one cluster. It warns if any do."""
         if (unseen := self.statistics.unseen) is None:
             return np.zeros(len(functionals), bool)
-        if (lacking := (functionals @ unseen * functionals).sum(axis=1) > 0).any():
+        if (lacking := (functionals @ unseen * functionals).sum(axis=1) > 0).any() and warns:
             warn(degeneracy.reason(f"{lacking.sum():,} of {len(lacking):,} quantities", self.model.options.cov))
         return lacking
 

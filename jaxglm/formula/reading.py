@@ -104,7 +104,7 @@ def from_right_side(
     selection = frame.selection.compacted()
     outcomes = [
         Outcome.read(column.take(selection.source), request.needs, request.levels_given)
-        for column in table.columns(responses)
+        for column in (table.columns(responses) if responses else ())
     ]
     frame = replace(frame, selection=selection, parsed=parts)
     frame, X = _encoded(frame, columns, captured, request.needs, outcomes)

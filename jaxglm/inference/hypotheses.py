@@ -2,14 +2,22 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
-from jaxglm.engine.model import Model
 from jaxglm.errors import DataError, nearest
+
+
+class Named(Protocol):
+    """A model, or a batch of them."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def term_of_coefficients(self) -> np.ndarray: ...
 
 
 class Combinations(NamedTuple):
@@ -20,7 +28,7 @@ class Combinations(NamedTuple):
     values: np.ndarray
 
 
-def combinations(model: Model, spec: Any) -> Combinations:
+def combinations(model: Named, spec: Any) -> Combinations:
     """Read them from text, a mapping of names to weights, a list of those, or a matrix."""
     parts = [spec] if isinstance(spec, str | Mapping) or not np.iterable(spec) else list(spec)
     if parts and all(isinstance(part, str | Mapping) for part in parts):
@@ -39,14 +47,14 @@ def combinations(model: Model, spec: Any) -> Combinations:
     return found
 
 
-def _from_weights(model: Model, weights: Mapping[str, float]) -> Combinations:
+def _from_weights(model: Named, weights: Mapping[str, float]) -> Combinations:
     for name in weights.keys() - set(model.names):
         raise DataError(f"There is no coefficient {name!r}. {nearest(name, model.names)}")
     label = " + ".join(f"{weight:g} * {name}" for name, weight in weights.items())
     return Combinations([label], np.array([[weights.get(name, 0.0) for name in model.names]], float), np.zeros(1))
 
 
-def _from_text(model: Model, text: str) -> Combinations:
+def _from_text(model: Named, text: str) -> Combinations:
     """A term by itself stands for each of its coefficients."""
     names, of_term = model.names, model.term_of_coefficients() == text.strip()
     if text.strip() and of_term.any():

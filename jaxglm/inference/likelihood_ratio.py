@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxglm.core.solution import Status
+from jaxglm.engine.batch.fitted import FittedBatch
+from jaxglm.engine.fitted import no_rows
 from jaxglm.engine.threads import parallel_map, serial_blas
 from jaxglm.errors import DataError
 from jaxglm.inference.nesting import check_nested
@@ -13,6 +16,7 @@ from jaxglm.inference.refit import Submodels
 from jaxglm.inference.tables import table_of_tests
 from jaxglm.inference.validity import require_likelihood, require_probabilities
 from jaxglm.results.fit import Fit
+from jaxglm.results.fits import Fits
 
 
 @serial_blas
@@ -72,17 +76,18 @@ def anova(*fits: Fit) -> pd.DataFrame:
 
 
 @serial_blas
-def drop1(fit: Fit) -> pd.DataFrame:
+def drop1(fit: Fit | Fits) -> pd.DataFrame:
     """Test each term that is in no higher-order term by the likelihood ratio, as R's `drop1(test="LRT")` does.
 
     Under `Firth` the ratio is of penalised likelihoods, with the full model's penalty, as in R's `logistf`.
     With a dispersion it is the F test, with the model's dispersion, and `statistic / df` is F.
 
     Args:
-        fit: The model with all of the terms.
+        fit: The model with all of the terms, or a batch of them.
 
     Returns:
         A row for each term: `statistic`, `df` and `p_value`, and the `aic` and `status` of the model without it.
+        For a batch, the member is the first index, and one that has no fit gives NaN.
 
     Examples:
         >>> import jaxglm as jg
@@ -90,6 +95,8 @@ def drop1(fit: Fit) -> pd.DataFrame:
         >>> jg.drop1(fit).p_value.round(4).to_dict()
         {'ses': 0.0641, 'life': 0.0053}
     """
+    if isinstance(fit, Fits):
+        return _drop1_of_members(fit.inner)
     require_likelihood(fit, "drop1", "wald_test")
     require_probabilities(fit, "drop1")
     models = Submodels(fit.inner)
@@ -109,3 +116,34 @@ def drop1(fit: Fit) -> pd.DataFrame:
         aic=aic,
         status=[refit.status.label for refit in refits],
     )
+
+
+def _drop1_of_members(batch: FittedBatch) -> pd.DataFrame:
+    """The model without each term is one more batch, unless that would change the penalty or the other columns."""
+    if batch.members is None:
+        raise no_rows("drop1")
+    full, options, usable = batch.results, batch.shared.options, (Status.OK, Status.SEPARATION)
+    if not len(numbers := np.flatnonzero(np.isin(full.status, usable))):
+        raise DataError("drop1 has nothing to test, as no member has a fit. See status.")
+    example = Fit(batch.member(int(numbers[0])))
+    require_likelihood(example, "drop1", "wald_test")
+    models, labels = Submodels(example.inner), np.array([status.label for status in Status], object)
+    terms = models.droppable(models.factors)
+    statistic, df, aic = np.full((3, len(batch.keys), len(terms)), np.nan)
+    status = labels[full.status, None].repeat(len(terms), axis=1)
+    if models.keeps_coding and options.penalty is None:
+        term_of = np.array([regressor.label for regressor in batch.shared.design.regressors])
+        for turn, term in enumerate(terms):
+            small = batch.members.without(term_of == term)
+            status[numbers, turn] = labels[small.status[numbers]]
+            df[numbers, turn] = (full.n_params - small.n_params)[numbers]
+            both = numbers[np.isin(small.status[numbers], usable)]
+            statistic[both, turn] = (small.deviance - full.deviance)[both] / full.dispersion[both]
+            aic[both, turn] = 2 * (small.n_params + options.family.has_dispersion - small.loglik)[both]
+    else:
+        tables = parallel_map(lambda number: drop1(Fit(batch.member(number))), numbers.tolist())
+        for number, table in zip(numbers, tables, strict=True):
+            for values, name in ((statistic, "statistic"), (df, "df"), (aic, "aic"), (status, "status")):
+                values[number] = table[name].reindex(terms).to_numpy()
+    index, df_test = batch.index_by(terms, "term"), full.df.repeat(len(terms))
+    return table_of_tests(index, statistic.ravel(), df.ravel(), df_test, aic=aic.ravel(), status=status.ravel())

@@ -169,14 +169,18 @@ class Submodels:
         return self.fitted.model.term_of_coefficients()
 
     @cached_property
-    def _can_fix(self) -> bool:
-        """Whether leaving out a term only sets its coefficients to zero, and leaves a finite maximum."""
+    def keeps_coding(self) -> bool:
+        """Whether leaving out a term leaves the columns of the others as they are."""
         model, sets = self.fitted.model, set(self.factors.values())
         has_margins = all(factors - {one} in sets for factors in sets if len(factors) > 1 for one in factors)
         has_constants = all(model.design.intercepts.values()) or isinstance(model.form.family, Matched)
-        same_coding = not self.fitted.problem.frame.parsed or (has_margins and has_constants)
+        return not self.fitted.problem.frame.parsed or (has_margins and has_constants)
+
+    @cached_property
+    def _can_fix(self) -> bool:
+        """Whether leaving out a term only sets its coefficients to zero, and leaves a finite maximum."""
         is_finite = self.fitted.estimate.cone is None and not self.fitted.vanished.any()
-        return same_coding and is_finite and not model.aliasing.aliased.any()
+        return self.keeps_coding and is_finite and not self.fitted.model.aliasing.aliased.any()
 
     def _afresh(self, dropped: Collection[str]) -> Refit:
         problem = with_terms(

@@ -123,10 +123,7 @@ class Fits:
         return Fit(self.inner.member(int(number)))
 
     def _long_index(self) -> pd.MultiIndex:
-        names = self.inner.results.names
-        keys = self.inner.keys.repeat(len(names))
-        levels = [keys.get_level_values(level) for level in range(keys.nlevels)]
-        return pd.MultiIndex.from_arrays([*levels, np.tile(names, len(self))], names=[*keys.names, "term"])
+        return self.inner.index_by(self.inner.names, "term")
 
     def _repr_html_(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.status.value_counts().items())

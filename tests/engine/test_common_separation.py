@@ -11,6 +11,7 @@ import pytest
 import jaxglm as jg
 from jaxglm.engine import single
 from jaxglm.engine.batch import driver
+from jaxglm.engine.separation import row_sets
 from tests.batches import fitted_singly
 from tests.support import MIXED, n_levels, over, quiet, table
 
@@ -95,7 +96,9 @@ def test_outcomes_under_another_coding(family):
         assert_same_limit(fits, key, data, {"response": predictions[key]})
 
 
-def test_a_stack_with_clusters():
+@pytest.mark.parametrize("few_sets", [0, 64])
+def test_a_stack_with_clusters(few_sets, monkeypatch):
+    monkeypatch.setattr(row_sets, "_FEW_SETS", few_sets)
     family = jg.Bernoulli()
     data = healthy(family)
     y = np.array(list(spoilt(family, data).values()), float)

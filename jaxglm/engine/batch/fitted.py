@@ -1,6 +1,6 @@
 """`FittedBatch`: the inside of a `Fits`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -22,6 +22,10 @@ class Members(Protocol):
 
     def problem(self, number: int) -> Problem: ...
 
+    def without(self, columns: np.ndarray) -> BatchResults:
+        """Fit them all again without these columns. They are set to zero, so that the same programs serve."""
+        ...
+
     def fitted_rows(self, offset: object) -> tuple[Query, np.ndarray | None]:
         """With the member of each, unless every member has them all."""
         ...
@@ -41,6 +45,24 @@ class FittedBatch:
     @property
     def has_fit(self) -> np.ndarray:
         return np.isin(self.results.status, (Status.OK, Status.SEPARATION, Status.CROSSING))
+
+    @property
+    def names(self) -> list[str]:
+        """Of the coefficients that any member has."""
+        return self.results.names.tolist()
+
+    def term_of_coefficients(self) -> np.ndarray:
+        """The text is empty for an intercept."""
+        labels, terms = [*(regressor.label for regressor in self.shared.design.regressors), ""], {}
+        for _, structure in self.shared.level_sets:
+            terms |= {name: labels[column] for name, column in zip(structure.names, structure.columns, strict=True)}
+        return np.array([terms[name] for name in self.names], str)
+
+    def index_by(self, labels: Sequence[str], name: str) -> pd.MultiIndex:
+        """For a table with a row for each member and each of the `labels`."""
+        keys = self.keys.repeat(len(labels))
+        levels = [keys.get_level_values(level) for level in range(keys.nlevels)]
+        return pd.MultiIndex.from_arrays([*levels, np.tile(labels, len(self.keys))], names=[*keys.names, name])
 
     @serial_blas
     def member(self, number: int) -> FittedModel:

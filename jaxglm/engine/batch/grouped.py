@@ -1,6 +1,6 @@
 """Members that each own some rows of one design: groups, and the data sets of a stack."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import compress
 
@@ -18,6 +18,7 @@ from jaxglm.engine.batch.member import member_problem
 from jaxglm.engine.batch.reduced import Reducer
 from jaxglm.engine.batch.results import BatchResults
 from jaxglm.engine.batch.shared import SharedModel
+from jaxglm.engine.loaded import aliasing_of
 from jaxglm.engine.options import Options
 from jaxglm.engine.placement import Placement
 from jaxglm.engine.problem import Problem
@@ -103,6 +104,15 @@ class GroupedData:
         frame = self.frame.subset(rows, None if selection.weights is None else selection.weights[rows], table_rows)
         outcome, reference = self.response.outcome(self.y[rows]), self.response.reference_for(self.options.needs)
         return member_problem(frame, outcome, self.X[rows], self.options, self.shared.aliasing.aliased, reference)
+
+    def without(self, columns: np.ndarray) -> "GroupedData":
+        """With zeros in these columns."""
+        X = np.where(columns, 0, self.X)
+        if self.shared.members == "groups":
+            aliasing = aliasing_of(self.frame, X, self.options)
+        else:
+            aliasing = replace(self.shared.aliasing, aliased=columns)
+        return replace(self, X=X, shared=replace(self.shared, aliasing=aliasing))
 
     def fit(self, results: BatchResults, first: int = 0) -> None:
         """Member 0 is number `first` among the `results`."""

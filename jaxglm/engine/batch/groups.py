@@ -79,5 +79,10 @@ class _Groups:
     def problem(self, number: int) -> Problem:
         return self.data.problem(number, np.flatnonzero(self.group_of == number))
 
+    def without(self, columns: np.ndarray) -> BatchResults:
+        results = BatchResults(self.data.n_members, [], keeps_cov=False)
+        self.data.without(columns).fit(results)
+        return results
+
     def fitted_rows(self, offset: object) -> tuple[Query, np.ndarray]:
         return Query.fitted(self.data.frame, [(slice(None), self.data.X)], offset), self.group_of

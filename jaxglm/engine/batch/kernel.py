@@ -60,6 +60,7 @@ class MemberFits(NamedTuple):
     estimated: np.ndarray  # the other coefficients are zero
     deviance: np.ndarray
     df_test: np.ndarray
+    dispersion: np.ndarray | None = None  # where the family has one
     #: For members that were reduced on the host: where each coefficient goes, and each member's `Limit`.
     signs: np.ndarray | None = None
     limits: np.ndarray | None = None
@@ -177,4 +178,5 @@ def _reported(
     df_resid = objective.summary.nobs - spec.free.sum() if spec.form.family.has_dispersion else jnp.inf
     df_test = data.n_clusters - 1.0 if round_.cov == "cluster" else df_resid
     solution = found._replace(params=params, cov=cov, loglik=loglik, status=status)
-    return MemberFits(solution, spec.free, -2 * found.loglik, df_test)  # pyright: ignore[reportArgumentType]
+    estimated_dispersion = dispersion if spec.form.family.has_dispersion else None
+    return MemberFits(solution, spec.free, -2 * found.loglik, df_test, estimated_dispersion)  # pyright: ignore[reportArgumentType]

@@ -40,10 +40,13 @@ class BatchResults:
         self.cov = np.full((n_members if keeps_cov else 0, len(names), len(names)), np.nan)
         self.loglik, self.deviance = np.full((2, n_members), np.nan)
         self.df = np.full(n_members, np.inf)  # of t
+        #: For likelihood-ratio tests. Like those, they are not to be had once the rows are gone.
+        self.n_params, self.dispersion = np.full(n_members, np.nan), np.ones(n_members)
         self.status = np.full(n_members, _PENDING, np.int8)  # each is a `Status`
         self.degenerate = np.zeros(n_members, bool)  # some coefficient rests on one cluster
         #: For members whose `coef` the driver left incomplete: a point of the limit, and any `Limit` that goes with it.
         self.finite_part: dict[int, np.ndarray] = {}
+        self.finite_cov: dict[int, np.ndarray] = {}
         self.limits: dict[int, Limit] = {}
         self._position = {name: position for position, name in enumerate(names)}
         self._bar = bar
@@ -65,13 +68,17 @@ class BatchResults:
             cov = None if cov is None else np.where(absent[:, None] | absent[:, :, None], np.nan, cov)
         self._keep_coefficients(numbers, names, np.asarray(coef), None if cov is None else np.asarray(cov))
         self.loglik[numbers], self.deviance[numbers], self.df[numbers] = found.loglik, fits.deviance, fits.df_test
+        undetermined = 0 if fits.limits is None else np.array([limit.n_undetermined for limit in fits.limits])
+        self.n_params[numbers] = fits.estimated.sum(axis=1) - undetermined
+        self.dispersion[numbers] = 1 if fits.dispersion is None else fits.dispersion
         self.mark(numbers, np.asarray(found.status))
 
     def _keep_limits(self, numbers: np.ndarray, names: list[str], fits: MemberFits, incomplete: np.ndarray) -> None:
-        finite = np.full((np.count_nonzero(incomplete), len(self.names)), np.nan)
-        places = np.array([self._position.get(name, -1) for name in names], int)
-        finite[:, places[places >= 0]] = np.asarray(fits.solution.params)[incomplete][:, places >= 0]
-        self.finite_part.update(zip(numbers[incomplete].tolist(), finite, strict=True))
+        finite, own = BatchResults(int(incomplete.sum()), self.names.tolist()), fits.of_members(incomplete).solution
+        cov = None if own.cov is None else np.asarray(own.cov)
+        finite._keep_coefficients(np.arange(len(own.params)), names, np.asarray(own.params), cov)
+        self.finite_part.update(zip(numbers[incomplete].tolist(), finite.coef, strict=True))
+        self.finite_cov.update(zip(numbers[incomplete].tolist(), finite.cov, strict=True))
         if fits.limits is not None:
             self.limits.update(zip(numbers.tolist(), fits.limits, strict=True))
 
@@ -79,7 +86,8 @@ class BatchResults:
         model, cov = fitted.model, fitted.cov[None] if len(self.cov) else None
         self._keep_coefficients(number, model.names, fitted.coef[None], cov)
         self.loglik[number], self.deviance[number] = fitted.statistics.loglik, -2 * fitted.estimate.loglik
-        self.df[number] = model.df_test
+        self.df[number], self.n_params[number] = model.df_test, model.n_params
+        self.dispersion[number] = fitted.statistics.dispersion
         if cov is not None:
             self.degenerate[number] = any(
                 model.names[place] in self._position for place in np.flatnonzero(fitted.degenerate)

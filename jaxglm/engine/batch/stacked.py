@@ -119,6 +119,12 @@ class _Stack:
     def problem(self, number: int) -> Problem:
         return self.grouped(slice(number, number + 1)).problem(0, np.arange(self.y.shape[1]))
 
+    def without(self, columns: np.ndarray) -> BatchResults:
+        results = BatchResults(len(self.X), [], keeps_cov=False)
+        for members in self.chunks():
+            self.grouped(members).without(columns).fit(results, members.start)
+        return results
+
     def fitted_rows(self, offset: object) -> tuple[Query, np.ndarray]:
         refuse_offset(offset)
         offsets = np.log(self.chosen.offset) if self.chosen.has_exposure else self.chosen.offset

@@ -6,6 +6,7 @@ directions span the whole recession cone, and the answer is exact. A set that ha
 that nothing constrains.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -67,7 +68,16 @@ class Moves:
         return self.spec.form.slopes_per_column == 1
 
     def classes(self, y: np.ndarray) -> np.ndarray:
-        return (y > 0 if self.spec.form.family.numeric else y).astype(np.intp)
+        return (y > 0).view(np.uint8) if self.spec.form.family.numeric else y
+
+    def blocking(self, classes: np.ndarray) -> Iterator[np.ndarray]:
+        """For each move, the rows that forbid it."""
+        for blocked in self.blocked:
+            # It is nearly always one class, or all but one, and comparing is much quicker than looking up.
+            if blocked.sum() == 1 or (~blocked).sum() == 1:
+                yield classes == int(blocked.argmax()) if blocked.sum() == 1 else classes != int(blocked.argmin())
+            else:
+                yield blocked.take(classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +91,28 @@ class Limit:
     spec: ModelSpec
     standardiser: Standardiser | None
 
+    @property
+    def n_undetermined(self) -> int:
+        """The number of directions that nothing constrains."""
+        return self.cone.cone.span.shape[1] - self.n_diverging
+
+    @cached_property
+    def _functionals(self) -> np.ndarray:
+        assert self.standardiser is not None
+        return self.standardiser.to_user(self.spec, np.diag(self.spec.free.astype(float)))
+
     @cached_property
     def signs(self) -> np.ndarray:
         """Where each of the user's coefficients goes, as `RecessionCone.signs` says."""
-        assert self.standardiser is not None
-        return self.cone.signs(self.standardiser.to_user(self.spec, np.diag(self.spec.free.astype(float))))
+        return self.cone.signs(self._functionals)
+
+    def signs_of(self, weights: np.ndarray) -> np.ndarray:
+        """The same for combinations of them. One that has a coefficient which no row informs is NaN."""
+        span, facets = self.cone.cone.span, self.cone.cone.facets()
+        open_directions = span @ linalg.null_space(facets, 1e-9) if len(facets) else span
+        moved = np.linalg.norm(self._functionals @ open_directions, axis=1)
+        undetermined = ~self.spec.free | (moved > self.cone.precision * np.linalg.norm(self._functionals, axis=1))
+        return np.where(weights[:, undetermined].any(axis=1), np.nan, self.cone.signs(weights @ self._functionals))
 
     @cached_property
     def probe(self) -> np.ndarray:
@@ -127,20 +154,23 @@ class Reduction:
 
         # A member's cone depends only on the distinct constraints of the rows that move, which fingerprints tell apart.
         classes, random = np.broadcast_to(classes, used.shape), np.random.default_rng(0)
-        prints = inside.combined(unblocked.any(axis=2) * random.uniform(1, 2, len(self.sets)))
-        owner, row = np.nonzero((prints != 0) & used)
-        prints = prints[owner, row] * random.uniform(1, 2, self.moves.blocked.shape[1])[classes[owner, row]]
+        moving = np.asarray(unblocked.any(axis=2))
+        owner, row = np.divmod(np.flatnonzero(inside.rows_in(moving) & used), used.shape[1])
+        classes, row = classes[owner, row], row if rows is None else rows[owner, row]
+        factors = (moving * random.uniform(1, 2, len(self.sets)))[owner, self.sets.codes[:, row]]
+        prints = (factors * self.sets.values[:, row]).sum(axis=0)
+        prints *= random.uniform(1, 2, self.moves.blocked.shape[1])[classes]
         codes, distinct = pd.factorize(prints)
         first = np.flatnonzero(~pd.Index(owner * len(distinct) + codes).duplicated())
         first = first[np.lexsort((prints[first], owner[first]))]
-        bounds, prints, row = np.searchsorted(owner[first], np.arange(len(used) + 1)), prints[first], row[first]
+        bounds = np.searchsorted(owner[first], np.arange(len(used) + 1)).tolist()
+        prints, row, classes = prints[first], row[first], classes[first]
         found = {}
         for turn in np.flatnonzero(left.any(axis=1)).tolist():
             own = slice(bounds[turn], bounds[turn + 1])
             key = unblocked[turn].tobytes() + prints[own].tobytes()
             if key not in self._limits:
-                moving = row[own] if rows is None else rows[turn, row[own]]
-                self._limits.setdefault(key, self._limit(unblocked[turn], moving, classes[turn, row[own]]))
+                self._limits.setdefault(key, self._limit(unblocked[turn], row[own], classes[own]))
             found[int(members[turn])] = self._limits[key]
         return found
 
@@ -156,7 +186,7 @@ class Reduction:
 
     def _unblocked(self, inside: Membership, classes: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The moves that none of the `rows` forbids, as (members, sets, moves)."""
-        clear = np.stack([~inside.sets_with(rows & blocked.take(classes)) for blocked in self.moves.blocked], axis=2)
+        clear = np.stack([~inside.sets_with(rows & blocking) for blocking in self.moves.blocking(classes)], axis=2)
         return clear & (~self.sets.mixed_signs[:, None] | clear.all(axis=2, keepdims=True))
 
     def _unsettled(self, inside: Membership, classes: np.ndarray, unblocked: np.ndarray) -> np.ndarray:
@@ -180,7 +210,7 @@ class Reduction:
         size = np.count_nonzero(np.abs(r_factor.diagonal()) > 1e-9 * abs(r_factor[0, 0]))
         span, sets, own = np.asarray(span)[:, :size] * spec.free[:, None], sets[order[:size]], own[order[:size]]
 
-        normals = self.sets.values[rows].toarray()[:, sets] * moves.slacks[own][:, :, classes].transpose(1, 2, 0)
+        normals = self.sets.values_in(rows, sets) * moves.slacks[own][:, :, classes].transpose(1, 2, 0)
         normals, rank = _essential(normals.reshape(-1, size))
         facets = normals @ np.linalg.inv(r_factor[:size, :size])
         facets /= np.linalg.norm(facets, axis=1, keepdims=True)

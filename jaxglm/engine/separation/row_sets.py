@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from jaxglm.core.spec import ModelSpec
 from jaxglm.indicators import Indicators
@@ -32,9 +31,14 @@ class _Sets(NamedTuple):
 
 @dataclass(frozen=True)
 class RowSets:
-    """Set k is where the linear function `[1, x] @ weights[k]` is not zero. `values` has it, as (rows, sets)."""
+    """Set k is where the linear function `[1, x] @ weights[k]` is not zero.
 
-    values: sparse.csr_array
+    The sets lie in layers, within which they do not overlap. For each layer and row there is the code of one set, and
+    the value of that set's function.
+    """
+
+    codes: np.ndarray
+    values: np.ndarray
     weights: np.ndarray
 
     @classmethod
@@ -50,70 +54,80 @@ class RowSets:
             found.append(_of_indicators(indicators, free, has_constant))
         ends = np.cumsum([0, *(len(part.weights) for part in found)])
         weights = np.zeros((ends[-1], 1 + len(free)))
-        codes, values = np.empty((len(used), len(found)), np.int32), np.empty((len(used), len(found)))
+        codes, values = np.empty((len(found), len(used)), np.int32), np.empty((len(found), len(used)))
         for turn, part in enumerate(found):
             weights[ends[turn] : ends[turn + 1], np.r_[0, 1 + part.columns]] = part.weights
-            codes[:, turn], values[:, turn] = ends[turn] + part.codes, part.values
-        starts = np.arange(len(used) + 1) * len(found)
-        matrix = sparse.csr_array((values.ravel(), codes.ravel(), starts), shape=(len(used), ends[-1]))
-        matrix.eliminate_zeros()
-        return cls(matrix, weights)
+            codes[turn], values[turn] = ends[turn] + part.codes, part.values
+        return cls(codes, values, weights)
 
     def __len__(self) -> int:
         return len(self.weights)
 
     @property
     def n_rows(self) -> int:
-        return len(self.values.indptr) - 1
+        return self.codes.shape[1]
 
     @cached_property
     def mixed_signs(self) -> np.ndarray:
         """The sets whose rows would move in opposite ways."""
-        return np.bincount(self.values.indices[self.values.data < 0], minlength=len(self)) > 0
+        return np.bincount(self.codes[self.values < 0], minlength=len(self)) > 0
+
+    def values_in(self, rows: np.ndarray, sets: np.ndarray) -> np.ndarray:
+        """As (rows, sets)."""
+        return (self.values[:, rows, None] * (self.codes[:, rows, None] == sets)).sum(axis=0)
 
     @cached_property
-    def _shared(self) -> "Membership":
-        inside = _inside(self.values)
-        return Membership(self.values, inside.toarray() if len(self) <= _FEW_SETS else inside, len(self))
+    def _bits(self) -> np.ndarray:
+        dtype = np.min_scalar_type(2 ** len(self) - 1)
+        return np.bitwise_or.reduce((self.values != 0).astype(dtype) << self.codes.astype(dtype))
 
     def of_members(self, rows: np.ndarray | None) -> "Membership":
         """For members that have these rows, as (members, rows), or that each have them all."""
-        if rows is None:
-            return self._shared
-        own = sparse.csr_array(self.values[rows.ravel()])
-        shift = np.repeat(np.arange(len(rows)) * len(self), np.diff(own.indptr[:: rows.shape[1]]))
-        apart = sparse.csr_array((own.data, own.indices + shift, own.indptr), shape=(rows.size, len(rows) * len(self)))
-        return Membership(apart, _inside(apart), len(self))
+        if len(self) <= _FEW_SETS:
+            return _Bits(self._bits[None] if rows is None else self._bits.take(rows), len(self))
+        codes = self.codes[:, None] if rows is None else self.codes[:, rows]
+        return _Codes(
+            np.where(self.values[:, None] if rows is None else self.values[:, rows], codes, len(self)), len(self)
+        )
 
 
-class Membership(NamedTuple):
-    """Which rows are in which sets. Members with rows of their own each have a diagonal block of the matrices."""
+class _Bits(NamedTuple):
+    """A bit for each set in each row of (members, rows)."""
 
-    values: sparse.csr_array
-    inside: sparse.csr_array | np.ndarray
+    bits: np.ndarray
     n_sets: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return np.shape(self.inside)  # pyright: ignore[reportArgumentType, reportCallIssue]
 
     def sets_with(self, rows: np.ndarray) -> np.ndarray:
         """From a mask of (members, rows) to that of the sets that hold any, as (members, sets)."""
-        counts = rows.reshape(-1, self.shape[0]).astype(np.float32) @ self.inside
-        return counts.reshape(len(rows), self.n_sets) > 0
+        return np.bitwise_or.reduce(self.bits * rows, axis=1, keepdims=True) & self._each() != 0
 
     def rows_in(self, sets: np.ndarray) -> np.ndarray:
         """From a mask of (members, sets) to that of their rows, as (members, rows)."""
-        counts = sets.reshape(-1, self.shape[1]).astype(np.float32) @ self.inside.T
-        return counts.reshape(len(sets), -1) > 0
+        return self.bits & np.bitwise_or.reduce(self._each() * sets, axis=1, keepdims=True) != 0
 
-    def combined(self, factors: np.ndarray) -> np.ndarray:
-        """Each row's values times the `factors` of (members, sets), summed."""
-        return (factors.reshape(-1, self.shape[1]) @ self.values.T).reshape(len(factors), -1)
+    def _each(self) -> np.ndarray:
+        return np.ones(1, self.bits.dtype) << np.arange(self.n_sets, dtype=self.bits.dtype)
 
 
-def _inside(values: sparse.csr_array) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(values.nnz, np.float32), values.indices, values.indptr), shape=values.shape)
+class _Codes(NamedTuple):
+    """The same for any number of sets, as (layers, members, rows). The code `n_sets` stands for none."""
+
+    codes: np.ndarray
+    n_sets: int
+
+    def sets_with(self, rows: np.ndarray) -> np.ndarray:
+        found = np.zeros((len(rows), self.n_sets + 1), bool)
+        for layer in self.codes:
+            np.put_along_axis(found, np.where(rows, layer, self.n_sets), True, axis=1)
+        return found[:, :-1]
+
+    def rows_in(self, sets: np.ndarray) -> np.ndarray:
+        padded = np.pad(sets, [(0, 0), (0, 1)])
+        return np.asarray(np.any([np.take_along_axis(padded, layer, axis=1) for layer in self.codes], axis=0))
+
+
+#: Which rows of each member are in which sets.
+Membership = _Bits | _Codes
 
 
 def _among(columns: list[np.ndarray], places: np.ndarray, has_constant: bool) -> Iterator[_Sets]:
@@ -130,11 +144,10 @@ def _leading_factor(columns: list[np.ndarray], places: np.ndarray, has_constant:
     for width, column in enumerate(columns, 1):
         if len(pd.unique(column[:_GLANCE])) > most:
             break
-        own, values = pd.factorize(column)
-        codes, distinct = (own, values) if width == 1 else pd.factorize(codes * len(values) + own)
-        if len(distinct) > most:
+        codes, n_distinct = _refined(codes, column)
+        if n_distinct > most:
             break
-        if len(distinct) == width + has_constant:
+        if n_distinct == width + has_constant:
             longest = width, codes
     if longest is None:
         return None
@@ -146,6 +159,18 @@ def _leading_factor(columns: list[np.ndarray], places: np.ndarray, has_constant:
         return None
     weights = np.pad(np.linalg.inv(coding), [(0, 0), (1 - has_constant, 0)])
     return _Sets(codes, np.ones(len(codes)), places[:width], weights)
+
+
+def _refined(codes: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, int]:
+    """Codes for the distinct pairs of a code and a value, and their number."""
+    own = column != column[0]
+    if np.count_nonzero(column == column[own.argmax()]) != np.count_nonzero(own):  # it is no dummy
+        own, values = pd.factorize(column)
+        codes, distinct = pd.factorize(codes * len(values) + own)
+        return codes, len(distinct)
+    pairs = 2 * codes + own
+    seen = np.bincount(pairs) > 0
+    return (seen.cumsum() - 1).take(pairs), int(seen.sum())
 
 
 def _of_column(column: np.ndarray, place: np.ndarray, has_constant: bool) -> Iterator[_Sets]:
