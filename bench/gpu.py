@@ -114,7 +114,7 @@ def replicates(n: int = 10_000) -> Case:
 
 def many_tables(n: int = 200_000) -> Case:
     X, y = simulated((n, 200, 5), "cumulative")
-    ours = jax.jit(jax.vmap(lambda X, y: jg.core.fit(jg.Cumulative(), X, y, n_levels=5).params))
+    ours = jax.jit(jax.vmap(lambda X, y: jg.core.fit(X, y, jg.Cumulative(), n_levels=5).params))
     start = np.r_[THRESHOLDS, np.zeros(5)]
     by_hand = jax.jit(jax.vmap(lambda X, y: plain_newton(X, y, jnp.ones(len(y)), start, 6)))
     return Case(lambda: ours(X, y), 100, lambda: by_hand(X, y), "`vmap` of `jax.hessian`")
