@@ -127,3 +127,22 @@ def test_mistakes_are_explained(fit):
     ]:
         with pytest.raises(jg.DataError, match=message):
             draw()
+
+
+def test_many_tests_are_drawn_in_their_places_and_named_as_text():
+    tests = pd.DataFrame(
+        {"estimate": [0.1, -np.inf, 2, np.nan], "neg_log10_p": [0.3, 9, 20, np.nan], "place": [50, 10, 5, 7]},
+        ["a", "b", "$\\c$", "d"],
+    )
+    ax = jg.plot.manhattan(tests, ["$1$", "$1$", "$\\X$", "$\\X$"], "place", threshold=1e-8)
+    ax.figure.canvas.draw()
+    (second, height), (first, _) = (label.xy for label in ax.texts)
+    assert (first, height) == (0, 20)
+    assert second > 40
+    assert ax.lines[-1].get_ydata()[0] == 8
+    ax = jg.plot.volcano(tests)
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.texts] == ["\\$\\c\\$", "b"]
+    assert [line.get_xydata().tolist() for line in ax.lines if line.get_marker() == "<"] == [[[-2.2, 9]]]
+    with pytest.raises(jg.DataError, match="each of its 4 rows"):
+        jg.plot.manhattan(tests, "absent")

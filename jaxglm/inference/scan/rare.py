@@ -19,6 +19,7 @@ from jaxglm.inference.scan.saddlepoint import CENTRE, Saddlepoint
 # Carriers and missing values may be in this share of the rows, up to a number that bounds the memory.
 _RARE_SHARE, _MOST_ROWS = 1 / 16, 8192
 _FIRTH_SHARE, _MOST_FIRTH_CARRIERS = 1 / 20, 500
+_SMALL_TABLE = 2**13
 _READ_AT_ONCE, _FITTED_AT_ONCE = 1024, 128
 
 
@@ -85,7 +86,7 @@ class RareScan:
         for firth, fits in self._fits.items():
             own = np.flatnonzero(left & (penalised == firth))
             # A few fits of a small table take less time than a program takes to compile.
-            if fits.applies and len(own) and (len(own) > FEW_MEMBERS or len(null.used) > 2**13):
+            if fits.applies and len(own) and (len(numbers) > FEW_MEMBERS or len(null.used) > _SMALL_TABLE):
                 arguments = scaled[own], scale[own], start[own], limits[own] * (not firth), has_gaps[own] | firth
                 self._fit(fits, found, numbers[own], *arguments)
 
