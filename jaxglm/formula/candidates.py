@@ -17,6 +17,7 @@ from jaxglm.formula.table import Table, reordered
 
 _CHUNK_BYTES = 2**28
 _BLOCK_CELLS = 2**20
+_SAMPLE_RUN = 256
 
 
 @dataclass(frozen=True)
@@ -165,20 +166,20 @@ class Candidates:
 
 
 def _rare_of_dense(chunk: np.ndarray, most: int) -> tuple[np.ndarray, sparse.csr_array]:
-    """One read, in blocks that stay in the cache. It stops once every column has proved to be common."""
+    """One read, in blocks that stay in the cache. A few runs of rows show most common columns for what they are."""
     n_rows, width = chunk.shape
-    counts, height, rows, columns = np.zeros(width, int), max(_BLOCK_CELLS // width, 1), [], []
+    sample = np.concatenate([run[:_SAMPLE_RUN] != 0 for run in np.array_split(chunk, 4)]).view(np.uint8)
+    is_common = sample.sum(axis=0, dtype=np.uint16) > 1.2 * most * len(sample) / n_rows + 2
+    if is_common.all():
+        return ~is_common, sparse.csr_array((0, n_rows))
+    counts, height, rows, columns = is_common * (most + 1), max(_BLOCK_CELLS // width, 1), [], []
     for start in range(0, n_rows, height):
         present = chunk[start : start + height] != 0
-        is_crowded = np.count_nonzero(present) > present.size // 64
-        if is_crowded:
-            counts += present.view(np.uint8).sum(axis=0, dtype=np.uint32)
-            if counts.min() > most:
-                return counts <= most, sparse.csr_array((0, n_rows))
+        if counts.max() > most:
             present &= counts <= most
         order = "F" if present.flags.f_contiguous else "C"
         row, column = np.unravel_index(np.flatnonzero(present.ravel(order)), present.shape, order)
-        counts += 0 if is_crowded else np.bincount(column, minlength=width)
+        counts += np.bincount(column, minlength=width)
         rows.append(row + start)
         columns.append(column)
     row, column, kept = np.concatenate(rows), np.concatenate(columns), counts <= most

@@ -79,11 +79,8 @@ class ColumnScan:
     def read(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`Candidates.columns`, which are counted on the way."""
         values, missing = self.source.columns(numbers)
-        present = (values != 0).view(np.uint8)
-        if present.flags.c_contiguous:
-            self.found.carriers[numbers] = [np.count_nonzero(row) for row in present]
-        else:
-            self.found.carriers[numbers] = _column_sums(present.T)
+        values = np.ascontiguousarray(values)
+        self.found.carriers[numbers] = [np.count_nonzero(row) for row in (values if values.itemsize == 1 else values != 0)]
         if self.source.may_be_missing and missing.any():
             self.found.nobs[numbers] = ~missing @ self.null.problem.frequencies
         return values, missing
@@ -314,13 +311,6 @@ def _in_threads(function: Callable[..., None], items: list) -> None:
     """The first call fills the caches, which the threads would each compute."""
     for some in (items[:1], items[1:]):
         list(parallel_map(function, some))
-
-
-def _column_sums(ones: np.ndarray) -> np.ndarray:
-    """Of a matrix of zeros and ones. NumPy is quick only along a long axis, and in the same dtype."""
-    whole = len(ones) - len(ones) % 255
-    partial = ones[:whole].reshape(255, -1).sum(axis=0, dtype=np.uint8)
-    return partial.reshape(-1, ones.shape[1]).sum(axis=0) + ones[whole:].sum(axis=0)
 
 
 def _tiled_on_device(source: Candidates, numbers: np.ndarray, tiling: Tiling) -> tuple[jax.Array, jax.Array]:

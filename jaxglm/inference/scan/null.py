@@ -21,6 +21,7 @@ from jaxglm.engine.model import Model
 from jaxglm.engine.placement import precision_scope
 from jaxglm.engine.problem import Problem
 from jaxglm.engine.programs import compiled
+from jaxglm.engine.separation.reduction import Moves, is_reducible
 from jaxglm.engine.structure import structure_of
 from jaxglm.errors import DataError
 from jaxglm.formula.design import Regressor
@@ -133,11 +134,13 @@ class NullModel:
     @cached_property
     def ends(self) -> np.ndarray:
         """-1 for a row with the lowest response and 1 for the highest, where an infinite slope can fit it perfectly."""
-        form, y = self.model.form, self.problem.data.y[self.used]
-        is_plain = form.has_limits and self.has_one_slope and not (form.per_split or self.model.spec.is_penalised)
-        if not is_plain or form.family.has_dispersion or form.family.other_predictors or form.family.bounds:
+        spec, y = self.model.spec, self.problem.data.y[self.used]
+        family = spec.form.family
+        is_special = family.has_dispersion or family.other_predictors or family.bounds
+        if is_special or not (is_reducible(spec) and (moves := Moves.of(spec)).settle_whole_rows):
             return np.zeros(len(y), np.int8)
-        return ((y == form.n_levels - 1) & (not form.family.numeric)).astype(np.int8) - (y == 0)
+        cannot_rise, cannot_fall = moves.blocked.astype(np.int8)[:, moves.classes(y)]
+        return cannot_fall - cannot_rise
 
     @cached_property
     def shift(self) -> np.ndarray:

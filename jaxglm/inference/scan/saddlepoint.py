@@ -34,7 +34,7 @@ class Saddlepoint:
     @property
     def applies(self) -> bool:
         family = self.null.model.form.family
-        is_discrete = not family.numeric or (family.counts_events and not family.has_dispersion)
+        is_discrete = (family.counts_events or not family.numeric) and not family.has_dispersion
         return is_discrete and self.null.has_one_slope and not self.null.model.form.may_cross
 
     def log_p(self, z: float, values: np.ndarray, rows: np.ndarray | None = None) -> float:
