@@ -283,10 +283,9 @@ def whole_script(data: Data, peer: bool) -> Call:
     return call
 
 
-def plink(data: Data) -> Call:
-    """The whole process, from its own packed format."""
-    folder = tempfile.TemporaryDirectory()
-    stem, people = str(Path(folder.name) / "study"), np.arange(len(data["y"])) + 1
+def plink_files(data: Data, folder: Path) -> str:
+    """Write the study for PLINK, and return the stem of its files."""
+    stem, people = str(folder / "study"), np.arange(len(data["y"])) + 1
     two_bits = np.array([3, 2, 0], np.uint8)[data["G"]].reshape(len(data["G"]), -1, 4)
     Path(f"{stem}.bed").write_bytes(
         b"\x6c\x1b\x01" + (two_bits << np.uint8([0, 2, 4, 6])).sum(axis=2, dtype=np.uint8).tobytes()
@@ -295,6 +294,13 @@ def plink(data: Data) -> Call:
     Path(f"{stem}.fam").write_text("".join(f"{i} {i} 0 0 0 {y + 1}\n" for i, y in zip(people, data["y"], strict=True)))
     covariates = pd.concat([pd.DataFrame({"FID": people, "IID": people}), table_of(data)[0]], axis=1)
     covariates.to_csv(f"{stem}.cov", sep="\t", index=False)
+    return stem
+
+
+def plink(data: Data) -> Call:
+    """The whole process, from its own packed format."""
+    folder = tempfile.TemporaryDirectory()
+    stem = plink_files(data, Path(folder.name))
     test = "--glm hide-covar firth-fallback omit-ref cols=+beta"
     command = f"plink2 --bfile {stem} --covar {stem}.cov --out {stem} {test}"
 

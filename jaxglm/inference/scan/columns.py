@@ -80,7 +80,9 @@ class ColumnScan:
         """`Candidates.columns`, which are counted on the way."""
         values, missing = self.source.columns(numbers)
         values = np.ascontiguousarray(values)
-        self.found.carriers[numbers] = [np.count_nonzero(row) for row in (values if values.itemsize == 1 else values != 0)]
+        self.found.carriers[numbers] = [
+            np.count_nonzero(row) for row in (values if values.itemsize == 1 else values != 0)
+        ]
         if self.source.may_be_missing and missing.any():
             self.found.nobs[numbers] = ~missing @ self.null.problem.frequencies
         return values, missing
