@@ -16,6 +16,7 @@ from jaxglm.engine.dask import fit_on_dask
 from jaxglm.engine.fitted import FittedModel, fit_in_memory, fit_problem
 from jaxglm.engine.options import FitKeywords, Options
 from jaxglm.engine.resident import resident_problem
+from jaxglm.errors import DataError
 from jaxglm.formula.arrays import snapshot, unmasked
 from jaxglm.formula.outcomes import Sliced
 from jaxglm.formula.partitions import is_partitioned
