@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxglm.core.families.base import FAR
 from jaxglm.core.penalties import ElasticNet
 from jaxglm.core.solution import Status
 from jaxglm.engine.batch.fitted import FittedBatch
@@ -40,7 +41,10 @@ def estimates(batch: FittedBatch, read: Combinations) -> Estimates:
             weights = np.zeros((len(matrix), len(limit.free)))
             weights[:, structure.reported] = read.matrix[:, results.names.get_indexer(structure.names)]  # pyright: ignore[reportArgumentType]
             known[limit] = limit.signs_of(weights)
-        coef[number], cov[number] = results.finite_part[number][used], results.finite_cov[number][used[:, None], used]
+        finite = results.finite_part[number][used]
+        if (np.abs(finite) == FAR).any():  # an infinite size is no part of the limit
+            continue
+        coef[number], cov[number] = finite, results.finite_cov[number][used[:, None], used]
         signs[number], incomplete[number] = known[limit], False
     touched, lacks_error = (matrix != 0).T, np.isnan(cov.diagonal(axis1=1, axis2=2))
     values = np.where(np.isfinite(coef), coef, 0) @ matrix.T - read.values

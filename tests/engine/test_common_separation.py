@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import jaxglm as jg
 from jaxglm.engine import single
@@ -15,7 +16,7 @@ from jaxglm.engine.separation import row_sets
 from tests.batches import fitted_singly
 from tests.support import MIXED, n_levels, over, quiet, table
 
-FAMILIES = [*MIXED, jg.Poisson()]
+FAMILIES = [*MIXED, jg.Poisson(), jg.NegativeBinomial(), jg.Tweedie(1.5)]
 FORMULA = "y ~ x + g + dose"
 
 
@@ -57,7 +58,7 @@ def assert_same_limit(fits, key, new, predictions):
     unit = want.se.fillna(1)
     np.testing.assert_allclose(fits.coef.loc[key] / unit, want.coef / unit, atol=1e-5, err_msg=key)
     np.testing.assert_allclose(fits.se.loc[key], want.se, rtol=1e-4, err_msg=key)
-    assert fits.loglik[key] == pytest.approx(want.loglik, rel=1e-9)
+    assert fits.loglik[key] == pytest.approx(want.loglik, rel=1e-9, nan_ok=True)
     for kind, got in predictions.items():
         with quiet():
             expected = want.predict(new, kind)
@@ -168,3 +169,20 @@ def test_many_levels_of_which_some_have_no_events():
     want = jg.fit("y ~ x + g", data[~empty].assign(g=lambda d: d.g.cat.remove_unused_categories()), "poisson")
     pd.testing.assert_frame_equal(fit.tidy().loc[want.coef.index], want.tidy(), rtol=1e-4, atol=1e-6)
     assert set(fit.coef.drop(want.coef.index)) == {-np.inf}
+
+
+def test_genes_converge_inside_the_batch():
+    rng, n_cells, n_genes = np.random.default_rng(0), 400, 60
+    cells = pd.DataFrame({"kind": rng.choice(list("abcd"), n_cells), "depth": rng.lognormal(0, 0.4, n_cells)})
+    levels = np.exp(rng.normal(-1, 1.5, n_genes) + rng.normal(size=(4, n_genes))) * (rng.random((4, n_genes)) > 0.15)
+    size = np.where(np.arange(n_genes) % 2, 1e9, 1)
+    means = levels[pd.factorize(cells.kind)[0]] * cells.depth.to_numpy()[:, None]
+    counts = sparse.csc_array(rng.poisson(means * rng.gamma(size, 1 / size, means.shape)))
+    with quiet(), fitted_singly() as left:
+        fits = jg.fit_outcomes("~ kind", cells, "negative_binomial", counts, exposure="depth")
+    assert not left
+    assert set(fits.status) == {"ok", "separation"}
+    assert np.isinf(fits.coef["size: Intercept"]).groupby(fits.status).sum().min() >= 3
+    predictions = fits.predict(cells)
+    for gene in fits:
+        assert_same_limit(fits, gene, cells, {"response": predictions[gene]})

@@ -13,7 +13,7 @@ from jaxglm.core.covariance import ROBUST, CovarianceKind, covariance, dispersio
 from jaxglm.core.data import TracedData
 from jaxglm.core.derivatives import crossing_rows
 from jaxglm.core.existence import certified, largest_variance
-from jaxglm.core.limits import vanished
+from jaxglm.core.limits import holding_vanished, vanished
 from jaxglm.core.objective import Objective
 from jaxglm.core.rows import Rows
 from jaxglm.core.solution import Solution, Status
@@ -21,6 +21,7 @@ from jaxglm.core.spec import ModelSpec
 from jaxglm.core.standardiser import Standardiser
 from jaxglm.core.starts import highest_maximum, needs_further_starts
 from jaxglm.core.traced_fit import longest_row, standardised
+from jaxglm.engine.batch.overdispersion import estimates_size, from_poisson
 from jaxglm.engine.programs import Flat
 
 Method = Literal["quasi_newton", "newton", "one_step"]
@@ -61,7 +62,7 @@ class MemberFits(NamedTuple):
     deviance: np.ndarray
     df_test: np.ndarray
     dispersion: np.ndarray | None = None  # where the family has one
-    #: For members that were reduced on the host: where each coefficient goes, and each member's `Limit`.
+    #: Where each coefficient goes, if any may be infinite; and the `Limit` of members that were reduced on the host.
     signs: np.ndarray | None = None
     limits: np.ndarray | None = None
 
@@ -117,12 +118,16 @@ def _objective(
 def _maximum(round_: Round, settings: Settings, objective: Objective[TracedData], start: Array | None) -> Solution:
     """Its status is `OK` only if a single fit would give the same."""
     total, tol = objective.total_weight, jnp.maximum(settings.tol, objective.default_tolerance())
+    is_scan = objective.data.tiles.added is not None
+    starts_as_poisson = estimates_size(objective.form) and not is_scan
     if round_.method == "one_step":  # no maximum is claimed, so the step need not be short
         assert start is not None
         found = _exact_step(round_, objective, start, jnp.inf)._replace(decrement=jnp.zeros((), start.dtype))
     elif round_.method == "newton":
         first = start if start is not None and objective.spec.is_penalised else objective.start()
         found = highest_maximum(objective, first, tol, settings.max_iter)
+    elif starts_as_poisson:
+        found = from_poisson(objective, _in_single_precision(objective))
     else:
         # float32 steps get no closer than a few roundings of the parameters.
         aim = jnp.maximum(jnp.minimum(tol / 2, settings.accuracy / 10), 3e-7 * jnp.sqrt(total))
@@ -131,9 +136,10 @@ def _maximum(round_: Round, settings: Settings, objective: Objective[TracedData]
     variance, rows = largest_variance(found.cov), objective.data.vectors
     sound = certified(objective, found).converged & (variance * total < _WORST_CONDITION)
     sound &= found.decrement * jnp.minimum(1, objective.data.radius * jnp.sqrt(variance)) <= settings.accuracy
-    if round_.method == "quasi_newton":
+    if round_.method == "quasi_newton" and not starts_as_poisson:
         sound &= ~jnp.asarray(needs_further_starts(objective))
-    sound &= ~vanished(objective.form, found.params).any()  # a single fit reports those as infinite
+    if is_scan:
+        sound &= ~vanished(objective.form, found.params).any()
     if objective.form.family.numeric:
         used = rows.weights > 0
         sound &= jnp.where(used, rows.y, -jnp.inf).max() > jnp.where(used, rows.y, jnp.inf).min()
@@ -142,16 +148,21 @@ def _maximum(round_: Round, settings: Settings, objective: Objective[TracedData]
 
 def _quasi_newton_start(objective: Objective[TracedData], aim: Scalar, start: Array | None, cov: Array | None) -> Array:
     """Get within `aim` of the maximum cheaply: in float32, and mostly on scores alone."""
-    spec, tiles, start, cov = jax.tree.map(
-        lambda part: part.astype(jnp.float32) if part.dtype.kind == "f" else part,
-        (objective.spec, objective.data.tiles, start, cov),
-    )
-    rough = Objective(spec, replace(objective.data, tiles=tiles))
+    rough, (start, cov) = _in_single_precision(objective), jax.tree.map(_narrowed, (start, cov))
     params = rough.start() if start is None else start
     if cov is None:
-        params, cov, *_ = newton.full_step(rough.derivatives(params), params, spec.free, jnp.inf)
+        params, cov, *_ = newton.full_step(rough.derivatives(params), params, rough.spec.free, jnp.inf)
     near = newton.quasi_newton_start(rough.score, params, cov, aim, _MOST_SCORE_STEPS, worst_rate=1.5)
     return near.astype(objective.data.dtype)
+
+
+def _in_single_precision(objective: Objective[TracedData]) -> Objective[TracedData]:
+    spec, tiles = jax.tree.map(_narrowed, (objective.spec, objective.data.tiles))
+    return Objective(spec, replace(objective.data, tiles=tiles))
+
+
+def _narrowed(values: Array) -> Array:
+    return values.astype(jnp.float32) if values.dtype.kind == "f" else values
 
 
 def _exact_step(round_: Round, objective: Objective[TracedData], params: Array, tol: Scalar) -> Solution:
@@ -162,6 +173,7 @@ def _exact_step(round_: Round, objective: Objective[TracedData], params: Array, 
 def _reported(
     round_: Round, objective: Objective[TracedData], found: Solution, standardiser: Standardiser | None
 ) -> MemberFits:
+    estimated, objective = objective.spec.free, holding_vanished(objective, found.params)
     spec, data, status = objective.spec, objective.data, found.status
     dispersion = dispersion_of(objective, found)
     cov = None if spec.shrinkage is not None else covariance(round_.cov, objective, found, dispersion)
@@ -179,4 +191,5 @@ def _reported(
     df_test = data.n_clusters - 1.0 if round_.cov == "cluster" else df_resid
     solution = found._replace(params=params, cov=cov, loglik=loglik, status=status)
     estimated_dispersion = dispersion if spec.form.family.has_dispersion else None
-    return MemberFits(solution, spec.free, -2 * found.loglik, df_test, estimated_dispersion)  # pyright: ignore[reportArgumentType]
+    signs = jnp.sign(found.params) * vanished(spec.form, found.params) if spec.form.family.vanishing else None
+    return MemberFits(solution, estimated, -2 * found.loglik, df_test, estimated_dispersion, signs)  # pyright: ignore[reportArgumentType]

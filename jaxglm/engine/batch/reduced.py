@@ -77,7 +77,8 @@ class Reducer:
             solution=fits.solution._replace(status=status),
             estimated=np.broadcast_to(self.spec.free, fits.estimated.shape),
             df_test=fits.df_test - n_diverging * (self.options.cov != "cluster"),
-            signs=np.reshape([limit.signs for limit in limits], fits.estimated.shape),
+            signs=np.reshape([limit.signs for limit in limits], fits.estimated.shape)
+            + (0 if fits.signs is None else fits.signs),
             limits=np.array(limits, object),
         )
 
