@@ -29,6 +29,7 @@ nav:
       - models.md
       - inference.md
       - batches.md
+      - genes.md
       - genome-scan.md
       - custom.md
       - ecosystem.md
