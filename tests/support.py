@@ -152,6 +152,8 @@ VARIANTS = {
     "elastic-net": (jg.Categorical(), {"penalty": jg.ElasticNet(0.03, 0.7)}),
     "gaussian": (jg.Gaussian(), {"offset": "o"}),
     "poisson": (jg.Poisson(), {"offset": "o"}),
+    "negative-binomial": (jg.NegativeBinomial(), {"offset": "o"}),
+    "tweedie": (jg.Tweedie(1.5), {"offset": "o"}),
     "custom": (NEGATIVE_BINOMIAL, {"formulas": {"size": "~ x"}}),
     "expected": (jg.Bernoulli("cloglog"), {"cov": "expected"}),
     "survey": (jg.Cumulative(), {"sampling_weights": "s"}),

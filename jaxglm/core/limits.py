@@ -18,6 +18,9 @@ from jaxglm.core.solution import Solution
 
 Held = TypeVar("Held", bound=Data)
 
+# The start is near, so more steps mean that another predictor vanishes too.
+_MOST_STEPS = 12
+
 
 class _Search(NamedTuple):
     turn: Array
@@ -45,7 +48,7 @@ def or_vanishing(objective: Objective[Held], found: Solution, tol: Scalar, max_i
         # Where the iteration has left a predictor far out, it could not come back.
         start = xp.where(held, far, xp.where(far != 0, best.params.clip(-5, 5), best.params))
         simpler = objective.with_spec(free=spec.free & ~held)
-        limit = simpler.maximise(start, tol, max_iter * ~(held & barred).any())
+        limit = simpler.maximise(start, tol, xp.minimum(max_iter, _MOST_STEPS) * ~(held & barred).any())
         rises = xp.where(held, objective.score(limit.params) * far >= 0, True).all()
         as_high = ~(limit.loglik + max(1e-9, 100 * objective.eps) * (1 + abs(limit.loglik)) < best.loglik)
         return _Search(search.turn + 1, choose(limit.converged & rises & as_high, limit, best))

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxglm.core.backend import Array, Scalar, choose, namespace, while_loop
 from jaxglm.core.data import Data
+from jaxglm.core.existence import certified
 from jaxglm.core.limits import or_vanishing
 from jaxglm.core.newton import status_of
 from jaxglm.core.objective import Objective
@@ -15,6 +16,8 @@ from jaxglm.core.solution import Solution
 _FEW_ROWS_PER_PARAMETER = 30
 _STEEPER = 4
 _MOST_TRIMMED_STEPS = 15
+# A predictor that is on its way to vanishing moves by only 1 in a step, so its limit is tried after this many.
+_STEPS_BEFORE_LIMITS = 9
 # Maxima whose log-likelihoods differ by less than this share are the same one.
 _SAME = 1e-9
 
@@ -36,6 +39,11 @@ def highest_maximum(objective: Objective[Data], start: Array, tol: Scalar, max_i
     if objective.form.is_concave:
         return objective.maximise(start, tol, max_iter)
     xp, summary = namespace(start), objective.summary
+    if xp is np and objective.form.family.vanishing and not needs_further_starts(objective):
+        early = objective.maximise(start, tol, np.minimum(max_iter, _STEPS_BEFORE_LIMITS))
+        if certified(objective, found := or_vanishing(objective, early, tol, max_iter)).converged:
+            return found
+        start = early.params
     rescues = [objective.start(one) for one in objective.form.family.further_starts(summary.mean, summary.spread)]
     trimmed, outlying, small = 1, _has_outliers(objective), _is_small(objective)
 

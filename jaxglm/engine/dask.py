@@ -13,6 +13,7 @@ from jaxglm.core import derivatives as exact
 from jaxglm.core.backend import Array
 from jaxglm.core.data import Kernel, RowSummary
 from jaxglm.core.form import ModelForm
+from jaxglm.core.limits import holding_vanished
 from jaxglm.core.objective import Objective
 from jaxglm.core.penalties import Shrinkage
 from jaxglm.core.starts import highest_maximum
@@ -70,7 +71,7 @@ def _maximum(objective: "Objective[PartitionedData]", options: Options, start: n
         tol = loosest_tolerance(tol, first.cov)
     found = highest_maximum(objective, start if np.isfinite(first.loglik) else objective.start(), tol, max_iter)
     try:
-        return concluded(objective, found, tol, max_iter)
+        return concluded(holding_vanished(objective, found.params), found, tol, max_iter)
     except ConvergenceError as error:
         raise ConvergenceError(
             f"{error} The likeliest cause is separation, whose limit needs the table in memory; a Firth() or "

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxglm.core.families.base import FAR
 from jaxglm.core.form import ModelForm
 from jaxglm.core.spec import ModelSpec
 from jaxglm.core.standardiser import Standardiser
@@ -121,6 +122,9 @@ class Model:
         params = np.zeros((len(self.spec.free), *coef.shape[1:]))
         params[self.reported] = coef
         params[~self.spec.free] = 0
+        if self.form.family.vanishing:
+            further = params[1 : self.form.n_intercepts]
+            further[:] = np.where(np.isinf(further), FAR * np.sign(further), further)
         return self.standardiser.from_user(self.spec, params)
 
     def functionals(self) -> np.ndarray:

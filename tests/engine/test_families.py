@@ -199,6 +199,7 @@ def test_a_negative_binomial_is_tested_against_its_poisson_on_the_boundary():
     known = jg.fit(FORMULA, data, jg.NegativeBinomial(np.exp(low)))
     assert high == np.inf
     assert 2 * (large.loglik - known.loglik) == pytest.approx(stats.chi2.isf(0.05, 1), rel=1e-3)
+    np.testing.assert_allclose(jg.score_test(large, "w"), jg.score_test(small, "w"), rtol=1e-6)
     fits = jg.fit_outcomes("~ x + g", data, "negative_binomial", ["y"])
     np.testing.assert_allclose(fits.coef.iloc[0], large.coef, atol=1e-6)
     np.testing.assert_allclose(np.ravel(fits.predict(data)), small.predict())
