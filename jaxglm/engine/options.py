@@ -231,7 +231,7 @@ class Options(ModelOptions):
             raise DataError(f"The {family.title} family has a numeric response, so it takes no levels or reference.")
         if self.solver not in (None, "newton") and (isinstance(penalty, Firth) or (penalty and penalty.l1_ratio)):
             raise DataError(f"penalty={penalty!r} needs solver='newton'. The others take only a ridge penalty.")
-        if self.solver not in (None, "newton") and (family.bounds or family.vanishing):
+        if self.solver not in (None, "newton") and family.bounds:
             raise DataError(f"The family {family} needs solver='newton', as its maximum may lie on a boundary.")
         if isinstance(penalty, Firth) and self.sampling_weights is not None:
             raise firth_refusal("sampling_weights, as it would depend on their scale")
