@@ -45,7 +45,7 @@ def statsmodels_negative_binomial(data: Data) -> Call:
     X = sm.add_constant(data["X"])
 
     def call() -> tuple[Any, Any]:
-        result = sm.NegativeBinomial(data["y"], X, check_rank=False).fit(method="newton", disp=0)
+        result = sm.NegativeBinomial(data["y"], X, check_rank=False).fit(method="newton", disp=False)
         # Its last parameter is one over the size.
         coef, se, alpha = result.params[:-1], result.bse, result.params[-1]
         return np.insert(coef, 1, -np.log(alpha)), np.insert(se[:-1], 1, se[-1] / alpha)
@@ -57,7 +57,7 @@ def statsmodels_matched(data: Data) -> Call:
     from statsmodels.discrete.conditional_models import ConditionalLogit
 
     sets = np.arange(len(data["y"])) // _SET_SIZE
-    return lambda: (ConditionalLogit(data["y"], data["X"], groups=sets).fit(disp=0).params, None)
+    return lambda: (ConditionalLogit(data["y"], data["X"], groups=sets).fit(disp=False).params, None)
 
 
 FAMILIES = {

@@ -22,7 +22,6 @@ class ModelKeywords(TypedDict, total=False):
     scale: str | None
     formulas: Mapping[str, str] | None
     penalty: Firth | ElasticNet | None
-    dispersion: Literal["pearson"] | None
 
 
 class ArrayKeywords(ModelKeywords, total=False):
@@ -50,11 +49,7 @@ class ModelOptions:
             penalty = None
         nonparallel = _read_nonparallel(keywords.get("nonparallel"))
         respelt: dict[str, Any] = {**keywords, "nonparallel": nonparallel, "penalty": penalty}
-        family = as_family(family)
-        if (dispersion := respelt.pop("dispersion", None)) is not None:
-            check_choice("dispersion", dispersion, ("pearson",))
-            family = family.with_dispersion()
-        options = cls(family, **respelt)
+        options = cls(as_family(family), **respelt)
         options._check_family(has_offset)
         options._check_penalty()
         return options

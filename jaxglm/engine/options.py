@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxglm.core import newton
 from jaxglm.core.covariance import ROBUST
-from jaxglm.core.families import Bernoulli, Family, Matched, MeanFamily, NumericFamily
+from jaxglm.core.families import Bernoulli, Family, Matched, MeanFamily, NumericFamily, as_family
 from jaxglm.core.model_options import ModelKeywords, ModelOptions, check_names, firth_refusal
 from jaxglm.core.penalties import ElasticNet, Firth
 from jaxglm.engine.placement import DeviceSpec, Precision, portable, precision_scope
@@ -35,6 +35,7 @@ class FitKeywords(ModelKeywords, total=False):
     exposure: PerRow
     levels: Sequence[Hashable] | None
     reference: Hashable
+    dispersion: Literal["pearson"] | None
     cov: Literal["observed", "expected", "sandwich"] | None
     cluster: PerRow
     matched: PerRow
@@ -76,6 +77,9 @@ class Options(ModelOptions):
         own = {name: value for name, value in keywords.items() if name not in ModelKeywords.__annotations__}
         of_model = {name: value for name, value in keywords.items() if name not in own}
         with precision_scope():
+            if (dispersion := own.pop("dispersion", None)) is not None:
+                check_choice("dispersion", dispersion, ("pearson",))
+                family = as_family(family).with_dispersion()
             model = ModelOptions.read(family, of_model, own.get("offset") is not None)
         precision, exposure, sets = (own.pop(name, None) for name in ("precision_weights", "exposure", "matched"))
         given = cls(**vars(model), **own).with_precision(precision).with_exposure(exposure).with_sets(sets)

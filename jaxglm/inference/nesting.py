@@ -50,9 +50,8 @@ def _check_same_rows(small: Problem, large: Problem, in_order: bool) -> None:
         ]
 
     one, other = small.model, large.model
-    if isinstance(one.form.family, Matched) and not np.array_equal(
-        small.frame.row_clusters(), large.frame.row_clusters()
-    ):  # pyright: ignore[reportArgumentType]
+    sets = (np.asarray(problem.data.rows.clusters)[problem.data.used_rows] for problem in (small, large))
+    if isinstance(one.form.family, Matched) and not np.array_equal(*sets):
         raise DataError("The models are not on the same rows, in the same matched sets.")
     if one.nobs != other.nobs:
         raise DataError(

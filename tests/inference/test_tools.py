@@ -55,7 +55,9 @@ def refusals(family, options):
         (options.get("penalty") == jg.Firth(), {"anova", "step", "score_test", "brant", "parallel_test"}),
         (not family.ordinal or options.get("nonparallel") is True, {"parallel_test"}),
         (not isinstance(family, jg.Cumulative) or {"nonparallel", "scale"} & set(options), {"brant"}),
-        (isinstance(family, jg.Gaussian | jg.Custom), {"goodness_of_fit"}),
+        (family.numeric and family != jg.Poisson(), {"goodness_of_fit"}),
+        (isinstance(family, jg.Tweedie), {"step"}),
+        (family.other_predictors, {"hauck_donner"}),
         (
             isinstance(family, jg.Custom),
             {"r_squared", "hauck_donner", "residuals pearson", "residuals deviance", "residuals quantile"},
@@ -78,7 +80,8 @@ def test_each_tool_works_or_refuses(family, options):
             continue
         with quiet():
             found[name] = tool(fit)
-        values = pd.DataFrame(found[name]).drop(columns="aic", errors="ignore").select_dtypes(["number", "bool"])
+        lacking = ["aic", "loglik"] if isinstance(family, jg.Tweedie) else ["aic"]
+        values = pd.DataFrame(found[name]).drop(columns=lacking, errors="ignore").select_dtypes(["number", "bool"])
         assert values.size, name
         assert np.isfinite(values.to_numpy(float)).all(), name
     if "wald_test" in found:
@@ -106,7 +109,7 @@ def assert_likelihood_tools_agree(fit, smaller, found):
     statistic = (smaller.deviance - fit.deviance) / fit.dispersion
     for test in (found["anova"].iloc[0], found["drop1"].loc["g"]):
         assert [test.statistic, test.df] == pytest.approx([statistic, fit.n_params - smaller.n_params], abs=1e-5)
-    assert found["drop1"].aic["g"] == pytest.approx(smaller.aic)
+    assert found["drop1"].aic["g"] == pytest.approx(smaller.aic, nan_ok=True)
     # With 500 rows the likelihood is nearly quadratic.
     assert (found["confint"].sub(found["confint wald"]).abs().max(axis=1) < fit.se / 2).all()
 

@@ -45,8 +45,8 @@ class MeanFamily(NumericFamily, ABC):
         return z[0] if self.has_log_link else namespace(z).log(self.expectation(z))
 
     def information_scale(self, mean: Scalar) -> Scalar:
-        mean = namespace(mean).asarray(abs(mean) + (mean == 0))
-        return mean * (mean / self.variance(mean))
+        size: Array = namespace(mean).asarray(abs(mean) + (mean == 0))
+        return size * (size / self.variance(size))
 
     def start(self, observed: Array) -> Array:
         xp = namespace(observed)

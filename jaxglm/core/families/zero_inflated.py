@@ -58,7 +58,7 @@ class ZeroInflated(NumericFamily):
 
     @property
     def special_cases(self) -> tuple[NumericFamily, ...]:
-        return self.counts, *map(ZeroInflated, self.counts.special_cases)
+        return (self.counts, ZeroInflated()) if self.counts.special_cases else (self.counts,)
 
     @property
     def has_log_link(self) -> bool:

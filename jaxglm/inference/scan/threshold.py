@@ -66,6 +66,8 @@ def scan_threshold(
             "scan_threshold needs an unpenalised Gaussian, binary, ordinal or count model with one slope for each "
             "candidate. Use scan(adjust='holm')."
         )
+    if fit.family.has_precision_weights:
+        raise DataError("scan_threshold does not take precision_weights. Use scan(adjust='holm').")
     if not isinstance(n, int | np.integer) or (rank := math.floor((1 - level) * (n + 1) + 1e-9)) < 1:
         raise DataError(f"n={n!r} must be a whole number, and at least {math.ceil(1 / (1 - level))} at this level.")
     stored, generator = StoredCandidates.read(candidates, null.problem.frame.table), np.random.default_rng(seed)
@@ -76,7 +78,7 @@ def scan_threshold(
             scores = _efficient_scores(null, sampler, generator, len(draws))
             for chunk in stored.chunks():
                 for values in _filled(null, Candidates.of(chunk, null.table_rows, missing_value)):
-                    _lower(smallest, draws, rank, saddlepoint, values, _z(null, values, scores, sampler.dispersion))
+                    _lower(smallest, draws, rank, saddlepoint, values, _z(null, values, scores, fit.dispersion))
                     bar.update(values.shape[0])
     return float(np.exp(np.sort(smallest)[rank - 1]))
 
