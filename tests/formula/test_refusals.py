@@ -15,9 +15,9 @@ from tests.formula.tables import BINARY, ORDINAL, SHARES
     [
         lambda: jg.fit("y ~ x", BINARY.assign(expo=1), "poisson", offset="log(expo)"),
         lambda: jg.fit("y ~ x", BINARY.assign(exposure=1), "poisson", offset="log_exposure"),
-        lambda: jg.fit("y ~ x", BINARY, jg.Bernoulli("log")),
+        lambda: jg.fit("y ~ x", BINARY, jg.Cumulative("log")),
         lambda: jg.fit("y ~ x", BINARY, jg.Bernoulli("robit")),
-        lambda: jg.fit("y ~ x", BINARY, "quasipoisson"),
+        lambda: jg.fit("y ~ x", BINARY, "truncated_poisson"),
         lambda: jg.fit("y ~ x", BINARY, "inverse_gaussian"),
         lambda: jg.fit("y ~ x", BINARY, "gaussian", var_weights="w"),
         lambda: jg.fit("y ~ ns(x, 3)", BINARY, "gaussian"),

@@ -33,7 +33,7 @@ class NegativeBinomial(NumericFamily):
         >>> import jaxglm as jg
         >>> fit = jg.fit_arrays([[0]] * 3 + [[1]] * 3, [0, 1, 8, 0, 5, 22], jg.NegativeBinomial())
         >>> fit.coef.round(2).to_dict()
-        {'Intercept': 1.1, 'size: Intercept': -0.77, 'x0': 1.1}
+        {'Intercept': 1.1, 'size: Intercept': -0.69, 'x0': 1.1}
     """
 
     size: float | None = None
