@@ -12,6 +12,7 @@ from scipy import signal, sparse, stats
 import jaxglm as jg
 from bench import calibration
 from jaxglm.formula import candidates as stored
+from jaxglm.inference.scan import saddlepoint
 from jaxglm.inference.scan.columns import ColumnScan
 from tests.batches import fitted_singly
 from tests.support import over, quiet, rich_table, table
@@ -116,6 +117,19 @@ def test_the_saddlepoint_gives_the_exact_tail(family, chances):
         exact = signal.convolve(exact, shares, method="direct")
     found = jg.scan(jg.fit("y ~ 1", {"y": y}, family), G, "score")
     np.testing.assert_allclose(np.log(found.p_value), [np.log(exact[total:].sum()) for total in totals], atol=0.35)
+
+
+def test_common_candidates_lose_nothing_by_a_sample_of_rows_or_float32(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=8000)
+    fit = jg.fit("y ~ x", {"y": x + rng.logistic(size=8000) > 4.2, "x": x}, "bernoulli")
+    G = rng.binomial(2, rng.uniform(0.1, 0.4, 400) + 0.2 * (x[:, None] > 1))
+    found = jg.scan(fit, G.astype(np.int8), "score")
+    monkeypatch.setattr(saddlepoint, "_SAMPLED_UP_TO", 0)
+    want = jg.scan(fit, G, "score")
+    assert 8 < (want.p_value < 0.05).sum() < 30
+    np.testing.assert_allclose((found.estimate - want.estimate) / want.std_error, 0, atol=1e-5)
+    np.testing.assert_allclose(found.p_value, want.p_value, rtol=0.02)
 
 
 class Store:

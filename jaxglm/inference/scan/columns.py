@@ -89,7 +89,10 @@ class ColumnScan:
 
     def _sum(self, numbers: np.ndarray) -> None:
         """The Newton step from the null fit of those that are complete."""
-        (values, missing), terms = self.read(numbers), self.null.terms
+        values, missing = self.read(numbers)
+        # Small whole numbers are exact in float32, which halves the work.
+        is_rough = values.itemsize == 1 and self.rare.test == "score" and 1e-9 < self.null.terms.curvature.max() < 1e9
+        terms = self.null.rough_terms if is_rough else self.null.terms
         if self.source.may_be_missing and missing.any():
             complete = ~missing.any(axis=1)
             numbers, values = numbers[complete], values[complete]
@@ -98,10 +101,10 @@ class ColumnScan:
         linear, curvature = np.zeros((len(numbers), terms.linear.shape[1])), np.zeros(len(numbers))
         for start in range(0, values.shape[1], _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            block = values[:, rows].astype(float) if origin is None else values[:, rows] - origin
+            block = values[:, rows].astype(terms.linear.dtype) if origin is None else values[:, rows] - origin
             linear += block @ terms.linear[rows]
             curvature += np.square(block, out=block) @ terms.curvature[rows]
-        settled = np.isin(numbers, self.found.keep_scores(self.null, numbers, linear, curvature))
+        settled = np.isin(numbers, self.found.keep_scores(self.null, numbers, linear, curvature, is_rough))
         if self.rare.test == "score" and self.rare.saddlepoint.applies:
             z = self._z(numbers)
             for place in np.flatnonzero(settled & (np.abs(z) > CENTRE)):

@@ -31,12 +31,12 @@ class Findings:
         self.results.mark(numbers, status)
 
     def keep_scores(
-        self, null: NullModel, numbers: np.ndarray, linear: np.ndarray, curvature: np.ndarray
+        self, null: NullModel, numbers: np.ndarray, linear: np.ndarray, curvature: np.ndarray, is_rough: bool = False
     ) -> np.ndarray:
         """Record the Newton step from zero, given sums of the null's `terms`. Returns those that it settles."""
         score, information, _ = null.efficient(linear, curvature)
         # A candidate that the covariates nearly explain needs the care of a fit.
-        sound = information > 1e-6 * np.abs(curvature)
+        sound = information > (0.02 if is_rough else 1e-6) * np.abs(curvature)
         numbers, score, information, dispersion = numbers[sound], score[sound], information[sound], 1
         if null.model.form.family.is_quadratic:  # the step is the fit
             before, df = -2 * null.fitted.estimate.loglik, null.model.df_test - 1

@@ -28,7 +28,7 @@ from jaxglm.formula.design import Regressor
 from jaxglm.formula.frame import ModelFrame
 
 CANDIDATE = "(candidate)"
-_FEW_ROWS, _MANY_ROWS = 256, 4096
+_SHORT_BLOCK, _LONG_BLOCK = 128, 1024
 
 
 class RowTerms(NamedTuple):
@@ -171,6 +171,11 @@ class NullModel:
         return RowTerms(np.ascontiguousarray(linear.T), -(self.shift.T @ second)[0])
 
     @cached_property
+    def rough_terms(self) -> RowTerms:
+        """In float32, for sums over short blocks."""
+        return RowTerms(self.terms.linear.astype(np.float32), self.terms.curvature.astype(np.float32))
+
+    @cached_property
     def score_and_information(self) -> tuple[np.ndarray, np.ndarray]:
         return self.fitted.maximised.derivatives(self.params)[1:]
 
@@ -187,7 +192,7 @@ class NullModel:
     def per_row(self, function: Callable[..., Any], *arrays: np.ndarray | None) -> Any:
         """`function(form, *arrays)` on the host, in blocks of two sizes. The rows are on every last axis."""
         program, n_rows = compiled(function, jax.local_devices(backend="cpu")[0], self.model.form), arrays[0].shape[-1]  # pyright: ignore[reportOptionalMemberAccess]
-        length, parts = _FEW_ROWS if n_rows <= 4 * _FEW_ROWS else _MANY_ROWS, []
+        length, parts = _SHORT_BLOCK if n_rows <= 4 * _SHORT_BLOCK else _LONG_BLOCK, []
         with precision_scope():
             for start in range(0, n_rows, length):
                 block = np.arange(start, start + length).clip(max=n_rows - 1)

@@ -23,6 +23,8 @@ from jaxglm.inference.scan.null import NullModel
 CENTRE = 2
 _COUNTS = 96
 _MOST_STEPS = 60
+# Where the p-value is over about 0.001, a sample of the rows gives that of a common candidate to a percent or two.
+_SAMPLE, _SAMPLED_UP_TO = 1024, 3.3
 # The relative error of a normal p-value that is not worth correcting.
 _NEGLIGIBLE = 0.02
 
@@ -47,23 +49,47 @@ class Saddlepoint:
         _, variance, slopes = null.efficient(values @ null.terms.linear[at], values**2 @ null.terms.curvature[at])
         if not variance > 0:
             return normal
-        spread = max(values.max(), 0) - min(values.min(), 0)
-        if (z**6 / 72 + z**4 / 24) * (spread * self._widest_jump) ** 2 < _NEGLIGIBLE * variance:
+        jump = (max(values.max(), 0) - min(values.min(), 0)) * self._widest_jump
+        if (z**6 / 72 + z**4 / 24) * jump**2 < _NEGLIGIBLE * variance:
             return normal
 
+        observed, copies = abs(z) * math.sqrt(variance), null.weights[at]
+        if (
+            rows is None
+            and abs(z) < _SAMPLED_UP_TO
+            and len(values) > 2 * _SAMPLE
+            and self._is_sampled(jump**2 / variance)
+        ):
+            at, copies = self._sample
+            values = values[at]
         form, possible = null.model.form, None if null.possible is None else null.possible[:, at]
         explained = form.predictors(null.model.spec.expand(slopes), Rows(null.rows.X[:, at]))
         log_probs, own, shared = null.per_row(_outcomes, null.predictors[:, at], self._along(at), explained, possible)
-        weights, probs = null.weights[at], np.exp(log_probs)
-        scores, rest = own * values - shared, 0.0
+        probs, scores, rest = np.exp(log_probs), own * values - shared, 0.0
         scores -= (probs * scores).sum(axis=0)
+        shares = copies * (probs * scores**2).sum(axis=0)
         if rows is not None:
-            rest = max(slopes @ null.score_and_information[1] @ slopes - (probs * shared**2).sum(axis=0) @ weights, 0)
-        observed = abs(z) * math.sqrt(variance)
-        shares = weights * (probs * scores**2).sum(axis=0)
+            rest = max(slopes @ null.score_and_information[1] @ slopes - (probs * shared**2).sum(axis=0) @ copies, 0)
+        elif not isinstance(at, slice):  # the sample gives the shape of the distribution, but not its variance
+            copies = copies * variance / shares.sum()
         step = min(_spacing(values, rows is not None) * (shares @ self._jumps[at]) / shares.sum(), observed)
-        upper, lower = (log_tail(sign * scores, log_probs, weights, rest, observed, step) for sign in (1, -1))
+        upper, lower = (log_tail(sign * scores, log_probs, copies, rest, observed, step) for sign in (1, -1))
         return min(float(np.logaddexp(upper, lower)), 0)
+
+    def _is_sampled(self, largest_share: float) -> bool:
+        """Whether no row has so large a share in the variance that a sample could miss it.
+
+        The variance of a sample is scaled to the observed information, which is the true one for a canonical link.
+        """
+        return largest_share < 1 / 4 and self.null.model.form.canonical
+
+    @cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows at even steps of their information, and the number of units that each stands for."""
+        information = np.abs(self.null.terms.curvature)
+        step = information.sum() / _SAMPLE
+        rows = information.cumsum().searchsorted(step * (np.arange(_SAMPLE) + 0.5))
+        return rows, self.null.weights[rows] * step / information[rows]
 
     def log_p_of_column(self, z: float, column: np.ndarray) -> float:
         """`log_p` from a value for every row, measured from the usual one, which the intercept absorbs."""
