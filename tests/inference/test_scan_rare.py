@@ -72,6 +72,17 @@ def test_firth_is_the_penalised_likelihood_ratio_test(family):
         assert found.statistic[j] == pytest.approx(jg.drop1(full).statistic["v"], abs=1e-3)
 
 
+@pytest.mark.parametrize("options", [{"weights": "w"}, {"precision_weights": "s"}], ids=str)
+def test_least_squares_needs_no_fit(options):
+    data, G = rare_data(jg.Gaussian())
+    G[:, 1] = 1e6 + data.c
+    with mock.patch.object(ColumnScan, "_fit", side_effect=AssertionError("A candidate was fitted.")):
+        found = jg.scan(jg.fit(FORMULA, data, "gaussian", **options), G)
+    for j in (1, 3):
+        want = jg.fit(FORMULA + " + v", data.assign(v=G[:, j]), "gaussian", **options).tidy().loc["v"]
+        np.testing.assert_allclose(found.iloc[j, :4].astype(float), want[:4], rtol=1e-6)
+
+
 @pytest.mark.parametrize("test", ["wald", "lr", "score"])
 def test_a_centre_without_cases_is_settled_in_the_null_fit(test):
     data, G = rare_data(jg.Bernoulli())

@@ -153,13 +153,13 @@ class NullModel:
     def predictors(self) -> np.ndarray:
         return np.asarray(self.model.form.predictors(self.model.spec.expand(self.params), self.rows))
 
-    def to_parameters(self, by_predictor: np.ndarray, X: np.ndarray) -> np.ndarray:
+    def to_parameters(self, by_predictor: np.ndarray, X: Array) -> np.ndarray:
         """From each row's derivatives in its predictors to those in the null's coefficients: (parameters, rows)."""
         spec = self.model.spec
         found = spec.form.pullback(by_predictor, X)
         return found if spec.constraints is None else spec.constraints.matrix.T @ found
 
-    def row_derivatives(self, y: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+    def row_derivatives(self, y: Array, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """For one unit with the response `y`: the score in each predictor, and its change along `shift`."""
         z, possible = self.predictors[:, rows], None if self.possible is None else self.possible[:, rows]
         return self.per_row(_row_derivatives, z, np.broadcast_to(self.shift, z.shape), y, possible)
@@ -177,7 +177,8 @@ class NullModel:
 
     @cached_property
     def score_and_information(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.fitted.maximised.derivatives(self.params)[1:]
+        at = self.fitted.maximised.derivatives(self.params)
+        return np.asarray(at.score), np.asarray(at.information)
 
     @cached_property
     def inverse(self) -> np.ndarray:
@@ -189,9 +190,9 @@ class NullModel:
         score = linear[..., 0] - slopes @ self.score_and_information[0]
         return score, curvature - (slopes * linear[..., 1:]).sum(axis=-1), slopes
 
-    def per_row(self, function: Callable[..., Any], *arrays: np.ndarray | None) -> Any:
+    def per_row(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """`function(form, *arrays)` on the host, in blocks of two sizes. The rows are on every last axis."""
-        program, n_rows = compiled(function, jax.local_devices(backend="cpu")[0], self.model.form), arrays[0].shape[-1]  # pyright: ignore[reportOptionalMemberAccess]
+        program, n_rows = compiled(function, jax.local_devices(backend="cpu")[0], self.model.form), arrays[0].shape[-1]
         length, parts = _SHORT_BLOCK if n_rows <= 4 * _SHORT_BLOCK else _LONG_BLOCK, []
         with precision_scope():
             for start in range(0, n_rows, length):

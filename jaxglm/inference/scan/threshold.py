@@ -58,6 +58,7 @@ def scan_threshold(
         True
     """
     require_likelihood(fit, "scan_threshold", "scan(adjust='holm')")
+    fit.inner.model.options.check_batchable("scan_threshold")
     check_level(level)
     sampler, null = Sampler.of(fit, "scan_threshold", by_unit=True), NullModel(fit.inner)
     saddlepoint = Saddlepoint(null)
