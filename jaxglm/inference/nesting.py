@@ -51,7 +51,7 @@ def _check_same_rows(small: Problem, large: Problem, in_order: bool) -> None:
 
     one, other = small.model, large.model
     sets = (np.asarray(problem.data.rows.clusters)[problem.data.used_rows] for problem in (small, large))
-    if isinstance(one.form.family, Matched) and not np.array_equal(*sets):
+    if isinstance(one.form.family, Matched) and not np.array_equal(next(sets), next(sets)):
         raise DataError("The models are not on the same rows, in the same matched sets.")
     if one.nobs != other.nobs:
         raise DataError(
