@@ -33,7 +33,7 @@ def is_array(given: object) -> bool:
 
 
 def outcome_names(given: Any) -> list[Hashable]:
-    names = [given] if isinstance(given, str) else list(given)
+    names: list[Hashable] = [given] if isinstance(given, str) else list(given)
     if not names or not pd.Index(names).is_unique:
         raise DataError(f"outcomes must name one or more different columns, not [{listing(names)}].")
     return names

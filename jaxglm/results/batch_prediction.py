@@ -131,6 +131,8 @@ def _in_limits(
     form, results, options, X = structure.form, batch.results, batch.shared.options, np.asarray(rows.X)
     first, limits = first_level(form, kind), dict[Limit, int]()
     own = (results.limits.get(number) for number in numbers.tolist())
+    # A member that lacks a level of the response has another form, and is predicted by its own fit.
+    own = (limit if limit is not None and limit.spec.form.n_levels == form.n_levels else None for limit in own)
     pattern = np.array([-1 if limit is None else limits.setdefault(limit, len(limits)) for limit in own])
 
     # A member without a limit may lack columns, and then knows nothing of a row that has them.

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import jaxglm as jg
 from jaxglm.engine import single
-from jaxglm.engine.batch import driver
+from jaxglm.engine.batch import driver, grouped
 from jaxglm.engine.separation import row_sets
 from tests.batches import fitted_singly
 from tests.support import MIXED, n_levels, over, quiet, table
@@ -83,6 +83,21 @@ def test_groups(family):
     for key in responses:
         assert_same_limit(fits, key, data, {kind: got[both.site == key] for kind, got in predictions.items()})
     assert (fits.status == "separation").sum() >= 7
+
+
+def test_groups_that_lack_a_response_level_too_predict_and_are_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr(grouped, "_LEAST_WITH_FEWER_LEVELS", 1)
+    data = healthy(jg.Cumulative())
+    pure = data.y.mask(data.g == "c", 0)
+    parts = {"all": data.assign(y=pure), "no top": data.assign(y=pure.clip(upper=1))}
+    both = pd.concat(parts, names=["site", None]).reset_index(level=0)
+    with quiet(), fitted_singly() as left:
+        fits = jg.fit_groups(FORMULA, both, "cumulative", by="site", weights="w")
+    assert not left
+    fits.save(tmp_path / "fits.json")
+    got = fits.predict(both)
+    np.testing.assert_allclose(got, jg.load(tmp_path / "fits.json").predict(both), atol=1e-5)
+    np.testing.assert_allclose(got[both.site == "no top"][[0, 1]], fits["no top"].predict(data), atol=1e-5)
 
 
 @over([jg.Categorical(), jg.Cumulative(), jg.Poisson()])

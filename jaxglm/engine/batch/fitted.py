@@ -13,7 +13,7 @@ from jaxglm.engine.batch.shared import SharedModel
 from jaxglm.engine.fitted import FittedModel
 from jaxglm.engine.problem import Problem
 from jaxglm.engine.query import Query
-from jaxglm.engine.threads import serial_blas
+from jaxglm.engine.threads import parallel_map, serial_blas
 from jaxglm.errors import DataError, TooFewLevels
 
 
@@ -92,4 +92,5 @@ class FittedBatch:
         if self.members is None:
             return self
         special = np.flatnonzero(self.has_fit & ~self.shared.is_plain(self.results)).tolist()
-        return replace(self, members=None, singles={number: self.member(number).without_rows() for number in special})
+        singles = parallel_map(lambda number: self.member(number).without_rows(), special)
+        return replace(self, members=None, singles=dict(zip(special, singles, strict=True)))

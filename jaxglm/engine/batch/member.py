@@ -10,6 +10,7 @@ from jaxglm.engine.options import Options
 from jaxglm.engine.problem import Problem
 from jaxglm.errors import TooFewLevels
 from jaxglm.formula.column import positions_among
+from jaxglm.formula.design import MAIN
 from jaxglm.formula.frame import ModelFrame
 from jaxglm.formula.response import Outcome
 
@@ -42,6 +43,10 @@ def _not_estimable(model: Model, aliased: np.ndarray) -> np.ndarray:
     not_estimable = form.per_parameter(
         bool(with_constant.any()), related | (~in_scale & (with_constant & in_scale).any())
     )
+    if form.family.numeric:  # each further predictor has an intercept of its own
+        parts = np.array([regressor.part for regressor in design.regressors], str)
+        own = [with_constant[parts == part].any() for part in (MAIN, *form.family.other_predictors)]
+        not_estimable[: form.n_intercepts] = own
     thresholds = model.options.thresholds
     if response.left_out and thresholds != "flexible":
         # These coefficients count from the first split, or from the middle one.
