@@ -136,9 +136,9 @@ def _in_limits(
     pattern = np.array([-1 if limit is None else limits.setdefault(limit, len(limits)) for limit in own])
 
     # A member without a limit may lack columns, and then knows nothing of a row that has them.
-    unknown = np.isnan(form.split(batch.shared.params(results, structure, numbers))[1]).any(axis=1) & (pattern < 0)
-    lacking = np.flatnonzero(unknown.any(axis=0)[position])
-    lacking = lacking[(unknown[:, position[lacking]] & (X[:, lacking] != 0)).any(axis=0)]
+    absent = np.isnan(form.split(batch.shared.params(results, structure, numbers))[1]).any(axis=1) & (pattern < 0)
+    lacking = np.flatnonzero(absent.any(axis=0)[position])
+    lacking = lacking[(absent[:, position[lacking]] & (X[:, lacking] != 0)).any(axis=0)]
     nothing = np.full((n_values(form, kind), len(lacking)), np.nan)
 
     reduced = np.flatnonzero((pattern >= 0)[position])
@@ -147,15 +147,16 @@ def _in_limits(
         reduced = reduced[(np.abs(form.predictors(probes, Rows(X=X[:, reduced]))) > 1e-12).any(axis=0)]
     if not len(reduced):
         return lacking, nothing
-    owners, parts = pattern[position[reduced]], []
+    owners, parts, unknown = pattern[position[reduced]], [], []
     reduced = reduced[np.argsort(owners, kind="stable")]
     for limit, part in zip(limits, np.split(reduced, np.bincount(owners).cumsum()), strict=False):
         assert limit.standardiser is not None
         parts.append(in_limit(limit.spec, limit.standardiser, limit.cone, X[:, part].T, z[:, part], first))
+        unknown.append(limit.knows_nothing_of(X[:, part]))
     links, possible, undecided = (None if part[0] is None else np.hstack(part) for part in zip(*parts, strict=True))
     values = from_link(form, np.asarray(links), Placement.choose(options.dtype, options.devices), first, possible)
     values = values if undecided is None else np.where(undecided[first:], np.nan, values)
-    return np.r_[lacking, reduced], np.hstack([nothing, values])
+    return np.r_[lacking, reduced], np.hstack([nothing, np.where(np.concatenate(unknown), np.nan, values)])
 
 
 def _among_shared_levels(

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import linalg
 
 from jaxglm.core.families.base import against_all
+from jaxglm.core.rows import Rows
 from jaxglm.core.spec import ModelSpec
 from jaxglm.core.standardiser import Standardiser
 from jaxglm.engine.separation.constraints import SeparationConstraints, is_single_peaked, score_matrix
@@ -108,19 +109,32 @@ class Limit:
 
     def signs_of(self, weights: np.ndarray) -> np.ndarray:
         """The same for combinations of them. One that has a coefficient which no row informs is NaN."""
-        span, facets = self.cone.cone.span, self.cone.cone.facets()
-        open_directions = span @ linalg.null_space(facets, 1e-9) if len(facets) else span
-        moved = np.linalg.norm(self._functionals @ open_directions, axis=1)
+        moved = np.linalg.norm(self._functionals @ self._undetermined, axis=1)
         undetermined = ~self.spec.free | (moved > self.cone.precision * np.linalg.norm(self._functionals, axis=1))
         return np.where(weights[:, undetermined].any(axis=1), np.nan, self.cone.signs(weights @ self._functionals))
 
     @cached_property
+    def _undetermined(self) -> np.ndarray:
+        span = self.cone.cone.span
+        if not (self.n_undetermined and self.n_diverging):
+            return span[:, : self.n_undetermined]
+        return span @ linalg.null_space(self.cone.cone.facets(), 1e-9)
+
+    @cached_property
     def probe(self) -> np.ndarray:
         """A random direction in the cone's span, for the user's columns. It moves every row that any direction does."""
-        assert self.standardiser is not None
-        span = self.cone.cone.span
+        return self._random_in(self.cone.cone.span)
+
+    def knows_nothing_of(self, X: np.ndarray) -> np.ndarray:
+        """The rows of the user's (columns, rows) that have a level or a column which the member lacks."""
+        if not self.n_undetermined:
+            return np.zeros(X.shape[1], bool)
+        moved = self.spec.form.predictors(self._random_in(self._undetermined), Rows(X=X))
+        return np.asarray((np.abs(moved) > 10 * self.cone.precision).any(axis=0))
+
+    def _random_in(self, span: np.ndarray) -> np.ndarray:
         direction = span @ np.random.default_rng(0).uniform(1, 2, span.shape[1])
-        return self.spec.expand(self.standardiser.to_user(self.spec, direction))
+        return self.spec.expand(self._functionals @ direction)
 
 
 @dataclass(frozen=True)
