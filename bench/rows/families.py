@@ -53,13 +53,6 @@ def statsmodels_negative_binomial(data: Data) -> Call:
     return call
 
 
-def statsmodels_matched(data: Data) -> Call:
-    from statsmodels.discrete.conditional_models import ConditionalLogit
-
-    sets = np.arange(len(data["y"])) // _SET_SIZE
-    return lambda: (ConditionalLogit(data["y"], data["X"], groups=sets).fit(disp=False).params, None)
-
-
 FAMILIES = {
     "gamma": Row(
         "Gamma, 600k x 21",
@@ -86,6 +79,6 @@ FAMILIES = {
         "Conditional logistic, 100,000 sets of 4, 10 columns",
         Source(matched_sets, 100_000, 10),
         (f"{__name__}:matched",),
-        [Contender("statsmodels", "python:statsmodels", (f"{__name__}:statsmodels_matched",))],
+        [],
     ),
 }
