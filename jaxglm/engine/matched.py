@@ -100,7 +100,7 @@ class MatchedData(TiledData):
 
     def _laid_out(self) -> Iterator[tuple[int, _Sets]]:
         """Each batch, after the most events that its sets may have. Sizes are rounded up, to share programs."""
-        rows, codes = self.used_rows, np.asarray(self.rows.clusters)
+        rows, codes = np.flatnonzero(self.weights).astype(np.int32), np.asarray(self.rows.clusters)
         rows = rows[np.argsort(codes[rows], kind="stable")]
         sizes, events = np.bincount(codes[rows]), np.bincount(codes[rows], self.y[rows]).astype(int)
         # Choosing the non-events is the same with the signs turned, and is less work where they are fewer.

@@ -53,6 +53,7 @@ class Problem:
             form = form_of(options.family, max(n_levels, 2), roles_of(frame.design, options))
             prepare_passes(tiling_for(frame.design, X, n_levels, options), form)
         frame, loaded = load(frame, X, n_levels, options)
+        del X  # for matched sets it is a copy
         response, y = outcome.settle(frame.selection.used(), options.needs, options.levels, options.reference)
         data = MatchedData(loaded.matrix, rows_of(frame, y)) if is_matched else data_of(frame, loaded.matrix, y)
         options = replace(settled(options, frame.design, response), devices=data.placement.devices)
