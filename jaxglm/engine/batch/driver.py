@@ -42,6 +42,7 @@ Solved = tuple[np.ndarray, MemberFits]
 FEW_MEMBERS = 8
 # From this share of failures, it is quicker to search all members for separation than to try them first.
 _COMMON = 0.05
+_COUNTED_ROWS = 2**18
 _MOST_STEPS = 16
 _MOST_PENALISED_STEPS = 40
 _TOL = 1e-3
@@ -113,12 +114,19 @@ class Batch:
         if not len(reducer.reduction.sets):
             return {}
 
-        def of_chunk(start: int) -> dict[int, Limit]:
-            numbers = np.resize(members[start : start + size], size)
-            with jax.default_device(self.tiling.placement.devices[0]):
-                return reducer.limits(numbers, self.shared.overlaid(self.own_rows(numbers)))
+        def responses(numbers: np.ndarray) -> Rows:
+            own = (reducer.responses or self.own_rows)(numbers)
+            return Rows(y=own.y, weights=own.weights)
 
-        chunks = parallel_map(of_chunk, range(0, len(members), size))
+        def of_chunks(start: int) -> dict[int, Limit]:
+            numbers = members[start : start + step]
+            numbers = np.resize(numbers, (-(-len(numbers) // size), size))
+            with jax.default_device(self.tiling.placement.devices[0]):
+                own = jax.tree.map(lambda *parts: np.concatenate(parts), *map(responses, numbers))
+            return reducer.limits(numbers.ravel(), self.shared.overlaid(own))
+
+        step = size * max(_COUNTED_ROWS // (size * self.tiling.capacity), 1)
+        chunks = parallel_map(of_chunks, range(0, len(members), step))
         return {number: limit for found in chunks for number, limit in found.items()}
 
     def _solve_reduced(self, reducer: Reducer, limits: dict[int, Limit]) -> Iterator[Solved]:

@@ -153,7 +153,12 @@ class GroupedData:
         own_rows = partial(self._own_rows, tiling, structure.form, others)
         spec = structure.spec(self.options.penalty, self.shared.aliasing.aliased)
         reducer = Reducer(
-            spec, self.options, tiling, lambda: self._columns, lambda numbers: self._rows(tiling, numbers)[0]
+            spec,
+            self.options,
+            tiling,
+            lambda: self._columns,
+            lambda numbers: self._rows(tiling, numbers)[0],
+            lambda numbers: self._responses(tiling, structure.form, numbers, *self._rows(tiling, numbers)),
         )
         shared = Rows(offset=tiling.vectors(np.zeros(0)))
         batch = driver.Batch(spec, frame, tiling, shared, own_rows, self.options, reducer=reducer)
@@ -174,17 +179,22 @@ class GroupedData:
         positions, ends = self._bounds[numbers, None] + np.arange(tiling.n_rows), self._bounds[numbers + 1, None]
         return self._order[np.minimum(positions, ends - 1)], positions < ends
 
-    def _own_rows(self, tiling: Tiling, form: ModelForm, others: Rows, numbers: np.ndarray) -> Rows:
-        rows, real = self._rows(tiling, numbers)
+    def _responses(
+        self, tiling: Tiling, form: ModelForm, numbers: np.ndarray, rows: np.ndarray, real: np.ndarray
+    ) -> Rows:
         y = self.y[rows]
         if form.n_levels < len(self.response.levels):
             y = np.take_along_axis((self._counts[numbers] > 0).cumsum(axis=1) - 1, y, axis=1)
-        X = self.X.T.take(rows, axis=1).swapaxes(0, 1) if self.X.flags.f_contiguous else self.X[rows].swapaxes(1, 2)
         weights = tiling.vectors(real, bool) if self._weights is None else tiling.vectors(real * self._weights[rows])
+        return Rows(y=tiling.vectors(y, form.y_dtype(None)), weights=weights)
+
+    def _own_rows(self, tiling: Tiling, form: ModelForm, others: Rows, numbers: np.ndarray) -> Rows:
+        rows, real = self._rows(tiling, numbers)
+        X = self.X.T.take(rows, axis=1).swapaxes(0, 1) if self.X.flags.f_contiguous else self.X[rows].swapaxes(1, 2)
         own = jax.tree.map(
             lambda part: tiling.vectors(part[rows], np.int32 if part.dtype.kind == "i" else None), others
         )
-        return own._replace(X=tiling.matrices(X), y=tiling.vectors(y, form.y_dtype(None)), weights=weights)
+        return own.overlaid(self._responses(tiling, form, numbers, rows, real))._replace(X=tiling.matrices(X))
 
 
 def _by_size(members: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:

@@ -28,6 +28,8 @@ class Reducer:
     columns: Callable[[], tuple[Standardiser, np.ndarray, np.ndarray]]
     #: For members with rows of their own: the places of those in that matrix, as (members, rows).
     places: Callable[[np.ndarray], np.ndarray] | None = None
+    #: A quicker way to the members' responses and weights than with their matrices.
+    responses: Callable[[np.ndarray], Rows] | None = None
     #: Whether to count before any member is tried.
     comes_first: bool = False
 
