@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxglm as jg
-from jaxglm.engine.batch import grouped, stacked
+from jaxglm.engine.batch import driver, grouped, stacked
 from tests.batches import by_the_kernel, fitted_singly, with_outliers
 from tests.support import FIVE, MIXED, assert_same_fit, n_levels, over, quiet, table
 
@@ -22,7 +22,8 @@ def assert_member(fits, key, want):
 
 
 @over(MIXED)
-def test_groups(family):
+def test_groups(family, monkeypatch):
+    monkeypatch.setattr(driver, "FEW_MEMBERS", 4)  # so that the few stragglers get a second round
     top = n_levels(family) - 1
     parts = {
         f"good {i:02}": table(family, 120 + 4 * i, seed=i).assign(x=lambda d, i=i: d.x + 100 * i) for i in range(30)

@@ -154,7 +154,7 @@ def test_separated_replicates_are_kept_and_flagged():
     with pytest.warns(jg.FitWarning, match="of 150 replicates are not ok") as caught, fitted_singly() as left:
         result = jg.bootstrap(jg.fit("y ~ x + d", data, "bernoulli"), 150, seed=0)
     assert len(caught) == 1
-    assert left == list(np.flatnonzero(result.status != "ok"))
+    assert len(left) <= result.n_failed // 10  # the batch settles common separation
     for i in range(150):
         events, others = result.weights(i)[:3].sum(), result.weights(i)[3]
         status, value = {
