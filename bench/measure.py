@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-# A peer's call that takes this long is not repeated, as warming up makes no difference to it.
-_LONG_SECONDS = 3
+# A peer's call that takes this long is not repeated, as warming up makes no difference to it. Numba can take 10 s.
+_LONG_SECONDS = 20
 _SECONDS_FOR_REPEATS, _MOST_REPEATS = 0.4, 9
 
 
