@@ -58,7 +58,8 @@ def unpacked(results: Total) -> Total:
 
 
 def value_and_score(form: ModelForm, params: Array, rows: Rows) -> tuple[Array, Array]:
-    loglik, first = _value_and_first(form, rows, form.row_predictors(params, rows))
+    evaluate = _by_each_predictor if form.family.takes_predictors_apart and rows.possible is None else _value_and_first
+    loglik, first = evaluate(form, rows, form.row_predictors(params, rows))
     return loglik, _assemble_score(form, first, rows)
 
 
@@ -186,6 +187,16 @@ def _value_and_first(form: ModelForm, rows: Rows, z: Predictors) -> tuple[Array,
 
     loglik, first = jax.value_and_grad(total)(z)
     return loglik, _unless_idle(form, rows, first)
+
+
+def _by_each_predictor(form: ModelForm, rows: Rows, z: Predictors) -> tuple[Array, Array]:
+    """As `_value_and_first`. The gradient of one row of z would be padded to all of them, and so not vectorise."""
+
+    def total(apart: tuple[Array, ...]) -> Array:
+        return _unless_idle(form, rows, rows.weights * form.family.relative_loglik(apart, rows.y)).sum()
+
+    loglik, first = jax.value_and_grad(total)(tuple(_once(part, rows) for part in z))
+    return loglik, jnp.stack([_once(part, rows) for part in _unless_idle(form, rows, first)])
 
 
 def _unless_idle(form: ModelForm, rows: Rows, values: Total) -> Total:

@@ -49,6 +49,8 @@ class Family(ABC):
     counts_events: ClassVar[bool] = False
     #: Nothing is known of the response's distribution but its log-likelihood.
     is_opaque: ClassVar[bool] = False
+    #: `relative_loglik` only indexes z, so it may get a tuple of predictors, whose score is several times quicker.
+    takes_predictors_apart: ClassVar[bool] = False
 
     @property
     def has_log_link(self) -> bool:

@@ -30,6 +30,7 @@ class Beta(NumericFamily):
     """
 
     title = "Beta"
+    takes_predictors_apart = True
     support = "shares strictly between 0 and 1", "For shares that reach 0 or 1 use Bernoulli, and for amounts Gamma."
 
     @property

@@ -40,6 +40,7 @@ class NegativeBinomial(NumericFamily):
 
     title = "Negative binomial"
     counts_events = True
+    takes_predictors_apart = True
 
     def __post_init__(self) -> None:
         if self.size is not None and not (isinstance(self.size, numbers.Real) and 0 < self.size < math.inf):
