@@ -72,6 +72,9 @@ def labelled(
     if kind != "class" and is_one_column(family, kind):
         return pd.Series(values[-1], index, name=response.name, copy=False)
     if family.other_predictors:
+        for name, far in family.vanishing.items():
+            own = values[family.predictor_names.index(name)]
+            own[own == far] *= np.inf
         return pd.DataFrame(values.T, index, pd.Index(family.predictor_names), copy=False)
     if kind == "link":
         others = [response.levels[position] for position in response.model_order[1:]]

@@ -182,6 +182,7 @@ def test_with_no_extra_variance_or_zeros_the_fit_is_the_poissons(family, tmp_pat
         <= {"size: Intercept": np.inf, "zero: Intercept": -np.inf}.items()
     )
     np.testing.assert_allclose(fit.tidy().loc[poisson.coef.index], poisson.tidy(), rtol=1e-5)
+    assert np.isinf(fit.predict(kind="link").iloc[:, 1:]).all(axis=None)
     np.testing.assert_allclose(jg.residuals(fit, "quantile", 0), jg.residuals(poisson, "quantile", 0), atol=1e-6)
     np.testing.assert_allclose(jg.drop1(fit).statistic, jg.drop1(poisson).statistic, atol=1e-5)
     fit.save(tmp_path / "fit.json")
