@@ -168,7 +168,9 @@ def main() -> None:
     if not chosen.no_checks:
         workers = str(min(os.cpu_count() or 1, 12))
         subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", "-n", workers, "tests/engine/test_accelerator.py"], check=True
+            [sys.executable, "-m", "pytest", "-q", "-n", workers, "tests/engine/test_accelerator.py"],
+            check=True,
+            env={"XLA_FLAGS": "", **os.environ},
         )
     jax.config.update("jax_enable_x64", True)
     print(f"\n{jax.devices()[0].device_kind}, JAX {jax.__version__}, float64\n")

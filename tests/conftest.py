@@ -8,6 +8,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 mpl.use("agg")
+# Most of the time is compilation, and the tables are too small to repay well-tuned machine code.
+_QUICK = ["backend_optimization_level=0", "llvm_disable_expensive_passes=true", "cpu_parallel_codegen_split_count=1"]
+_QUICK += ["cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in _QUICK))
 # Two devices exercise the code that spreads work over several.
 jax.config.update("jax_num_cpu_devices", 2)
 
