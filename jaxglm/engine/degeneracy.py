@@ -35,8 +35,7 @@ def unseen_variance(
     return lone @ lone.T - _MOST_UNSEEN * bread if lone.size else None
 
 
-def reason(subject: str, cov: str) -> str:
-    unit = "cluster" if cov == "cluster" else "row"
+def reason(subject: str, unit: str) -> str:
     return (
         f"No standard error for {subject}: the estimate rests on a single {unit}, whose variation a sandwich cannot "
         f"measure. It needs more {unit}s, or errors from the model."

@@ -24,7 +24,7 @@ from jaxglm.formula.frame import ModelFrame
 from jaxglm.formula.response import Outcome
 
 #: Those that need only the whole likelihood, and so suit matched sets.
-_TOOLS_FOR_SETS = ("This", "anova", "confint", "drop1", "score_test", "step")
+_TOOLS_FOR_SETS = ("This", "anova", "bootstrap", "confint", "drop1", "score_test", "step")
 
 
 @dataclass(frozen=True)
@@ -111,14 +111,21 @@ class FittedModel:
         """The reason why they have no standard error, if there are any."""
         if not self.degenerate.any():
             return None
-        return degeneracy.reason(listing(np.array(self.model.names)[self.degenerate].tolist()), self.model.options.cov)
+        return degeneracy.reason(listing(np.array(self.model.names)[self.degenerate].tolist()), self._unit)
+
+    @property
+    def _unit(self) -> str:
+        """What a sandwich takes to be independent."""
+        if isinstance(self.model.form.family, Matched):
+            return "matched set"
+        return "cluster" if self.model.options.cov == "cluster" else "row"
 
     def lacks_error(self, functionals: np.ndarray, warns: bool = True) -> np.ndarray:
         """Which rows of a matrix on the standardised parameters rest on one cluster. It warns if any do."""
         if (unseen := self.statistics.unseen) is None:
             return np.zeros(len(functionals), bool)
         if (lacking := (functionals @ unseen * functionals).sum(axis=1) > 0).any() and warns:
-            warn(degeneracy.reason(f"{lacking.sum():,} of {len(lacking):,} quantities", self.model.options.cov))
+            warn(degeneracy.reason(f"{lacking.sum():,} of {len(lacking):,} quantities", self._unit))
         return lacking
 
     def criterion(self, cost: float) -> np.float64:

@@ -45,6 +45,7 @@ class _Sets(NamedTuple):
     X: Array  # (columns, members, sets)
     offset: Array  # (members, sets)
     is_event: Array
+    weight: Array  # (sets,)
 
 
 def within_sets(frame: ModelFrame, outcome: Outcome, X: Matrix, missing: str) -> tuple[ModelFrame, np.ndarray]:
@@ -52,7 +53,7 @@ def within_sets(frame: ModelFrame, outcome: Outcome, X: Matrix, missing: str) ->
 
     The likelihood is the same, and a column that is constant within the sets becomes zero, and so aliased.
     """
-    if frame.selection.clusters is None or frame.selection.weights is not None:
+    if frame.selection.clusters is None or frame.selection.count_rows is not None or frame.design.fractional:
         raise DataError("Conditional logistic regression needs matched=, and a row for each person without weights.")
     X = np.asarray(X)
     frame = without_incomplete(frame, X, np.flatnonzero(~np.isfinite(X).all(axis=1)), missing)
@@ -74,7 +75,7 @@ def within_sets(frame: ModelFrame, outcome: Outcome, X: Matrix, missing: str) ->
 
 @dataclass(frozen=True)
 class MatchedData(TiledData):
-    """The codes of the sets take the place of those of clusters."""
+    """The codes of the sets take the place of those of clusters. The rows of a set have the same weight."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return MatchedData, *super().__reduce__()[1:]
@@ -92,14 +93,44 @@ class MatchedData(TiledData):
         found = Derivatives(packed[0, 0], np.r_[0, packed[0, 1:]], np.pad(packed[1:, 1:], (1, 0)))
         return found if (part := _PARTS[kernel]) is None else found[part]
 
+    def residuals(self, params: Array) -> np.ndarray:
+        """Each row's response, less its chance of being an event given the number of events in its set."""
+        slopes, found = np.asarray(params[1:], self.dtype), np.zeros(self.n_rows)
+        with precision_scope():
+            for most, sets, places, signs in self._laid_out():
+                pulls = np.asarray(compiled(_pulls, self.placement.devices[0], most)(slopes, sets))
+                found[places[signs != 0]] = (pulls * signs)[signs != 0]
+        return found
+
+    def row_scores(self, form: ModelForm, params: Array) -> Iterator[np.ndarray]:
+        """Shares of the scores of the sets. Only their sum over a set has a meaning."""
+        pulls = self.weights * self.residuals(params)
+        for rows in np.array_split(np.arange(self.n_rows), 1 + self.n_rows // _CHUNK_ROWS):
+            yield np.pad(self.matrix.take(rows) * pulls[rows], [(1, 0), (0, 0)]).T
+
+    def unit_scores(self, form: ModelForm, params: Array) -> np.ndarray:
+        codes, start = np.asarray(self.units), 0
+        totals = np.zeros((codes.max() + 1, len(params)))
+        for scores in self.row_scores(form, params):
+            np.add.at(totals, codes[start : start + len(scores)], scores)
+            start += len(scores)
+        return totals
+
+    def score_products(self, form: ModelForm, params: Array) -> np.ndarray:
+        totals = self.unit_scores(form, params)
+        return totals.T @ totals
+
     @cached_property
     def _batches(self) -> list[tuple[int, _Sets]]:
         with precision_scope():
             device = self.placement.devices[0]
-            return [(most, _Sets(*(put(part, device) for part in sets))) for most, sets in self._laid_out()]
+            return [(most, _Sets(*(put(part, device) for part in sets))) for most, sets, *_ in self._laid_out()]
 
-    def _laid_out(self) -> Iterator[tuple[int, _Sets]]:
-        """Each batch, after the most events that its sets may have. Sizes are rounded up, to share programs."""
+    def _laid_out(self) -> Iterator[tuple[int, _Sets, np.ndarray, np.ndarray]]:
+        """The most events that a batch's sets may have, the batch, and its members' rows and signs.
+
+        Sizes are rounded up, to share programs. Padding has the sign zero.
+        """
         rows, codes = np.flatnonzero(self.weights).astype(np.int32), np.asarray(self.rows.clusters)
         rows = rows[np.argsort(codes[rows], kind="stable")]
         sizes, events = np.bincount(codes[rows]), np.bincount(codes[rows], self.y[rows]).astype(int)
@@ -121,19 +152,29 @@ class MatchedData(TiledData):
                 X = self.matrix.take(wanted)[:, back.reshape(places.shape)].astype(self.dtype, order="C") * signs
                 offset = signs * (0 if self.rows.offset is None else self.rows.offset[places])
                 is_event = np.where(is_real, present & ((self.y[places] == 1) != turned[sets]), member == 0)
-                yield most, _Sets(X, np.where(present | is_event, offset, ABSENT).astype(self.dtype), is_event)
+                offset = np.where(present | is_event, offset, ABSENT).astype(self.dtype)
+                yield most, _Sets(X, offset, is_event, self.weights_at(places[0]).astype(self.dtype)), places, signs
 
 
 def _rounded(counts: np.ndarray, exact_up_to: int) -> np.ndarray:
     return np.where(counts <= exact_up_to, counts, 2 ** np.ceil(np.log2(counts))).astype(int)
 
 
+def _logliks(most: int, sets: _Sets, eta: Array) -> Array:
+    chosen = jnp.where(sets.is_event, eta, 0).sum(axis=0)
+    return chosen - log_sum_over_subsets(eta, sets.is_event.sum(axis=0), most)
+
+
+def _pulls(most: int, slopes: Array, sets: _Sets) -> Array:
+    """The derivative of a set's log-likelihood in the predictor of each member."""
+    return jax.grad(lambda eta: _logliks(most, sets, eta).sum())(jnp.tensordot(slopes, sets.X, 1) + sets.offset)
+
+
 def _derivatives(most: int, slopes: Array, sets: _Sets) -> Array:
     """The log-likelihood and the score in the first row, and below them the information."""
 
     def loglik(eta: Array) -> Array:
-        chosen = jnp.where(sets.is_event, eta, 0).sum(axis=0)
-        return (chosen - log_sum_over_subsets(eta, sets.is_event.sum(axis=0), most)).sum()
+        return (sets.weight * _logliks(most, sets, eta)).sum()
 
     X = sets.X.reshape(len(slopes), -1)
     eta = (slopes @ X).reshape(sets.offset.shape) + sets.offset

@@ -136,10 +136,8 @@ class Options(ModelOptions):
             return self
         if self.family not in (Bernoulli(), Matched()):
             raise DataError(f"matched needs Bernoulli with the logit link, not the family {self.family}.")
-        others = {
-            name: getattr(self, name) is not None for name in ("weights", "sampling_weights", "cluster", "penalty")
-        }
-        others |= {"cov='sandwich'": self.cov == "sandwich", "that solver": self.solver not in (None, "newton")}
+        others = {name: getattr(self, name) is not None for name in ("weights", "sampling_weights", "cluster")}
+        others |= {"Firth": isinstance(self.penalty, Firth), "that solver": self.solver not in (None, "newton")}
         for name in (name for name, is_given in others.items() if is_given):
             raise DataError(f"matched does not work with {name}. Leave out one of the two.")
         return replace(self, family=Matched(), cluster=sets)
@@ -241,10 +239,9 @@ class Options(ModelOptions):
             raise firth_refusal("sampling_weights, as it would depend on their scale")
 
     def _covariance_kind(self) -> str:
-        if isinstance(self.family, Matched) and self.cov in (None, "observed", "expected"):
-            return "observed"
+        is_matched = isinstance(self.family, Matched)
         names = ["cluster"] if self.family.has_precision_weights else ["cluster", "sampling_weights"]
-        robust = [name for name in names if getattr(self, name) is not None]
+        robust = [name for name in names if getattr(self, name) is not None and not is_matched]
         if self.cov is not None:
             check_choice("cov", self.cov, ("observed", "expected", "sandwich"))
             if isinstance(self.penalty, ElasticNet):
@@ -256,6 +253,8 @@ class Options(ModelOptions):
                     f"cov='expected' has no meaning for a {self.family.title} family, whose expected information is "
                     "unknown."
                 )
+        if is_matched:  # the two kinds of information are the same, and the sets are the units of the sandwich
+            return "sandwich" if self.cov == "sandwich" else "observed"
         return "cluster" if self.cluster is not None else "sandwich" if robust else self.cov or "observed"
 
     def starting_values(self, names: list[str], needed: np.ndarray) -> np.ndarray | None:

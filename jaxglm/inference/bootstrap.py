@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.core.existence import largest_variance
+from jaxglm.core.families import Matched
 from jaxglm.core.solution import Status
 from jaxglm.core.standardiser import Standardiser
 from jaxglm.engine.batch import driver
@@ -89,6 +90,8 @@ def _resampler(fit: Fit, n: int, kind: BootstrapKind, by: PerRow, seed: int) -> 
     model, problem = fit.inner.model, fit.inner.problem
     data = problem.data
     own_clusters = kind == "cluster" and by is None and data.rows.clusters is not None
+    if isinstance(model.form.family, Matched) and not own_clusters:
+        raise DataError("The bootstrap draws matched sets whole, so leave out kind and by.")
     if (by is None) == (kind in ("cluster", "stratified")) and not own_clusters:
         raise DataError("by goes with kind='cluster' or kind='stratified', and they need it.")
     rows, frequencies = data.used_rows, problem.frequencies
@@ -147,7 +150,8 @@ def _refit(fitted: FittedModel, resampler: Resampler, n: int, bar: ProgressBar) 
     """Fit the replicates as a batch that starts from the fit, and then singly any that the batch leaves."""
     model, problem, found = fitted.model, fitted.problem, fitted.estimate.solution
     options = replace(model.options.for_refits, cov="observed")
-    frame = replace(problem.frame, selection=replace(problem.frame.selection, clusters=None))
+    frame, is_matched = problem.frame, isinstance(model.form.family, Matched)
+    frame = frame if is_matched else replace(frame, selection=replace(frame.selection, clusters=None))
     results = BatchResults(n, model.names, bar, keeps_cov=False)
 
     def columns() -> tuple[Standardiser, np.ndarray, np.ndarray]:
@@ -155,7 +159,7 @@ def _refit(fitted: FittedModel, resampler: Resampler, n: int, bar: ProgressBar) 
 
     # The replicates of a fit that is separated by a combination are so too.
     cone = fitted.estimate.cone
-    if cone is None or cone.is_listed:
+    if (cone is None or cone.is_listed) and not is_matched:  # the driver sums over single rows
         tiling, radius = resampler.scheme.tiling, problem.data.radius
         shared = driver.shared_rows(frame, problem.data.matrix, resampler.rows, tiling, model.form, resampler.y)
         sampling = None if shared.sampling is None else np.asarray(shared.sampling)

@@ -9,8 +9,9 @@ from jaxglm.core.backend import Array
 from jaxglm.core.families import Family, Matched
 from jaxglm.core.form import ModelForm
 from jaxglm.engine.fitted import FittedModel
+from jaxglm.engine.matched import MatchedData
 from jaxglm.engine.predicted import LINK, of_used_rows, predicted
-from jaxglm.engine.query import Positions, Query
+from jaxglm.engine.query import Positions, Query, refuse_offset
 from jaxglm.errors import DataError, check_choice
 from jaxglm.formula.response import Response
 
@@ -19,7 +20,10 @@ PredictionKind = Literal["response", "probs", "class", "link", "cumulative"]
 
 def predict(fitted: FittedModel, data: object, kind: PredictionKind, offset: object) -> pd.Series | pd.DataFrame:
     model, found = fitted.model, fitted.estimate
-    check_kind(model.form.family, kind)
+    if isinstance(model.form.family, Matched) and kind == "response" and data is None:
+        refuse_offset(offset)
+        return _within_sets(fitted)
+    check_kind(model.form.family, kind, data is not None)
     first, width = first_level(model.form, kind), n_values(model.form, kind)
 
     def compute(_: Positions, X: Array, offsets: np.ndarray | None) -> np.ndarray:
@@ -39,10 +43,22 @@ def predict(fitted: FittedModel, data: object, kind: PredictionKind, offset: obj
     return labelled(model.form.family, model.response, kind, values, query.table.index)
 
 
-def check_kind(family: Family, kind: str) -> None:
+def _within_sets(fitted: FittedModel) -> pd.Series:
+    """Each fitted row's chance of being an event, given the number of events in its matched set."""
+    frame, data = fitted.problem.frame, fitted.problem.data
+    assert isinstance(data, MatchedData)
+    chances, rows = np.full(len(frame.table.index), np.nan), data.used_rows
+    chances[frame.table_rows()[rows]] = (data.y - data.residuals(fitted.estimate.params))[rows].clip(0, 1)
+    return pd.Series(chances, frame.table.index, name=fitted.model.response.name)
+
+
+def check_kind(family: Family, kind: str, has_data: bool = False) -> None:
     check_choice("kind", kind, get_args(PredictionKind))
-    if isinstance(family, Matched):
-        raise family.refusal("Prediction")
+    if isinstance(family, Matched) and not (kind == "link" and has_data):
+        raise DataError(
+            "For matched sets, a single fit has predict(data, kind='link'), and predict() for the probability of each "
+            "fitted row within its set. Other predictions would need the sets' own intercepts."
+        )
     if family.numeric and kind not in ("response", "link"):
         raise DataError(f"kind={kind!r} needs levels, which the {family.title} family does not have.")
     if kind == "cumulative" and family.slopes_per_level:

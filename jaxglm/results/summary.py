@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.core.families import Gaussian
+from jaxglm.core.families import Gaussian, Matched
 from jaxglm.engine.fitted import FittedModel
 from jaxglm.engine.model import Model
 from jaxglm.errors import listing
@@ -150,6 +150,8 @@ def _errors(model: Model) -> str:
     if model.options.cov == "cluster":
         n_clusters = model.totals.n_clusters
         return "clustered sandwich" + ("" if n_clusters is None else f", {n_clusters:,} clusters")
+    if model.options.cov == "sandwich" and isinstance(model.form.family, Matched):
+        return "sandwich (HC0), with each matched set as one unit"
     if model.options.cov == "sandwich":
         return "sandwich (HC0)" + ", with each row of counts as one unit" * (model.totals.n_count_rows is not None)
     return f"{model.options.cov} information"

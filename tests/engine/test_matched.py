@@ -1,6 +1,7 @@
 """Conditional logistic regression, against statsmodels."""
 
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -43,10 +44,53 @@ def test_a_column_that_is_constant_within_sets_is_aliased(data):
     np.testing.assert_allclose(fit.coef, [theirs(data, ["x"]).params["x"], np.nan], rtol=1e-6)
 
 
+def chances(data, coef):
+    """Of each row's being an event, from every way to choose as many events as its set has."""
+    found = pd.Series(0.0, data.index)
+    for _, rows in data.groupby("set"):
+        ways = np.array([rows.index.isin(way) for way in combinations(rows.index, rows.y.sum())])
+        found[rows.index] = special.softmax(ways @ (rows[coef.index] @ coef).to_numpy()) @ ways
+    return found
+
+
+def set_scores(data, coef):
+    return data[coef.index].mul(data.y - chances(data, coef), axis=0).groupby(data.set).sum()
+
+
+def test_predictions(data):
+    data.loc[3, "x"] = np.nan
+    fit = jg.fit("y ~ x + b", data, "bernoulli", matched="set")
+    np.testing.assert_allclose(fit.predict(), chances(data.dropna(), fit.coef).reindex(data.index), atol=1e-10)
+    np.testing.assert_allclose(fit.predict(data, "link"), data[["x", "b"]] @ fit.coef)
+
+
+def test_the_units_of_the_sandwich_are_the_sets(data):
+    fit, want = jg.fit("y ~ x + b", data, "bernoulli", matched="set", cov="sandwich"), theirs(data, ["x", "b"])
+    influence = set_scores(data, want.params) @ want.cov_params()
+    np.testing.assert_allclose(fit.cov, influence.T @ influence, rtol=1e-4)
+
+
+def test_an_elastic_net_meets_the_conditions_for_a_maximum(data):
+    fit = jg.fit("y ~ x + b", data, "bernoulli", matched="set", penalty=jg.ElasticNet(0.08, l1_ratio=0.9))
+    pull = set_scores(data, fit.coef).sum() / len(data)
+    assert pull["x"] == pytest.approx(0.08 * (0.9 + 0.1 * fit.coef["x"]), rel=1e-5)
+    assert fit.coef["b"] == 0
+    assert abs(pull["b"]) < 0.08 * 0.9
+
+
+def test_the_bootstrap_draws_whole_sets(data):
+    replicates = jg.bootstrap(jg.fit("y ~ x + b", data, "bernoulli", matched="set"), 4, seed=0)
+    counts = replicates.weights(2).astype(int)
+    assert (counts.groupby(data.set).nunique() == 1).all()
+    copies = [data.assign(set=data.set + 60 * copy)[counts > copy] for copy in range(counts.max())]
+    want = theirs(pd.concat(copies, ignore_index=True), ["x", "b"])
+    np.testing.assert_allclose(replicates.samples.loc[2], want.params, rtol=1e-5)
+
+
 def test_what_needs_single_rows_is_refused(data):
     fit = jg.fit("y ~ x + b", data, "bernoulli", matched="set")
-    bootstrap = partial(jg.bootstrap, n=5)
-    for tool in (jg.Fit.predict, jg.residuals, jg.simulate, bootstrap, jg.marginal_effects, jg.goodness_of_fit):
+    by_row = partial(jg.bootstrap, n=5, kind="pairs"), partial(jg.Fit.predict, data=data), jg.penalty_path
+    for tool in (*by_row, jg.residuals, jg.simulate, jg.marginal_effects, jg.goodness_of_fit):
         with pytest.raises(jg.DataError, match="matched sets"):
             tool(fit)
     with pytest.raises(jg.ConvergenceError):
