@@ -129,6 +129,7 @@ def fit_groups(
     """
     chosen, scope = Options.of_batch(family, options), capture_context(1) or {}
     if is_partitioned(data):
+        chosen.check_batchable("fit_groups on Dask")
         return Fits(fit_groups_on_dask(formula, data, scope, chosen, by))
     return Fits(fit_groups_in_memory(formula, Table(data), scope, chosen, by, progress))
 
@@ -192,6 +193,7 @@ def fit_stacked(
     [0.6931, 1.0986]
     """
     chosen = Options.of_batch(family, {name: snapshot(value) for name, value in options.items()})
+    chosen.check_batchable("fit_stacked")
     return Fits(fit_each_data_set(unmasked(snapshot(X)), unmasked(snapshot(y)), chosen, intercept, progress))
 
 

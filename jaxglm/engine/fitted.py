@@ -24,7 +24,7 @@ from jaxglm.formula.frame import ModelFrame
 from jaxglm.formula.response import Outcome
 
 #: Those that need only the whole likelihood, and so suit matched sets.
-_TOOLS_FOR_SETS = ("This", "anova", "bootstrap", "confint", "drop1", "score_test", "step")
+_TOOLS_FOR_SETS = ("This", "anova", "bootstrap", "confint", "drop1", "scan", "score_test", "step")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from jaxglm.core import derivatives as exact
 from jaxglm.core.backend import Array
 from jaxglm.core.data import Kernel
 from jaxglm.core.derivatives import Derivatives
-from jaxglm.core.families.matched import ABSENT, log_sum_over_subsets
+from jaxglm.core.families import Family
+from jaxglm.core.families.matched import ABSENT, Matched, log_sum_over_subsets
 from jaxglm.core.form import ModelForm
 from jaxglm.engine.data import TiledData
 from jaxglm.engine.loaded import without_incomplete
@@ -48,6 +49,11 @@ class _Sets(NamedTuple):
     weight: Array  # (sets,)
 
 
+def without_set_intercepts(frame: ModelFrame, family: Family) -> ModelFrame:
+    """The intercept of each matched set is conditioned away, so their model has none. Other frames stay as they are."""
+    return frame.with_design(intercepts={MAIN: False}) if isinstance(family, Matched) else frame
+
+
 def within_sets(frame: ModelFrame, outcome: Outcome, X: Matrix, missing: str) -> tuple[ModelFrame, np.ndarray]:
     """The frame without an intercept, and each row's difference from one row of its set.
 
@@ -70,7 +76,7 @@ def within_sets(frame: ModelFrame, outcome: Outcome, X: Matrix, missing: str) ->
         within = np.where(frame.offset.missing, np.nan, 0)
         within[frame.table_rows()[rows]] = offsets[rows] - offsets[anchor[sets[rows]]]
         frame = replace(frame, offset=replace(frame.offset, values=within))
-    return frame.with_design(intercepts={MAIN: False}), differences
+    return without_set_intercepts(frame, Matched()), differences
 
 
 @dataclass(frozen=True)

@@ -95,10 +95,15 @@ class Options(ModelOptions):
         options = cls.of_fit(family, keywords)
         if options.start is not None:
             raise DataError("A batch takes no start: each member starts from its own rows.")
-        options.check_batchable("A batch")
         return options
 
+    @property
+    def needs_single_fits(self) -> bool:
+        """The driver of a batch knows neither matched sets nor the dispersion of a table of counts."""
+        return isinstance(self.family, Matched) or (self.family.has_dispersion and not self.family.numeric)
+
     def check_batchable(self, tool: str) -> None:
+        """For a tool that cannot do with single fits."""
         if isinstance(self.family, Matched):
             raise self.family.refusal(tool)
         if self.family.has_dispersion and not self.family.numeric:

@@ -87,9 +87,34 @@ def test_the_bootstrap_draws_whole_sets(data):
     np.testing.assert_allclose(replicates.samples.loc[2], want.params, rtol=1e-5)
 
 
+def test_batches(data, tmp_path):
+    data = data.assign(half=data.set < 30, other=data.y.astype(float).where(data.index % 9 > 0))
+    groups = jg.fit_groups("y ~ x + b", data, "bernoulli", by="half", matched="set")
+    outcomes = jg.fit_outcomes("~ x + b", data, "bernoulli", ["other"], matched="set")
+    for fits, key, rows in ((groups, True, data[data.half]), (outcomes, "other", data.dropna())):
+        want, without_b = theirs(rows, ["x", "b"]), theirs(rows, ["x"])
+        np.testing.assert_allclose([fits.coef.loc[key], fits.se.loc[key]], [want.params, want.bse], rtol=1e-5)
+        assert jg.drop1(fits).statistic[key, "b"] == pytest.approx(2 * (want.llf - without_b.llf))
+        fits.save(tmp_path / "fits.json")
+        np.testing.assert_allclose(jg.load(tmp_path / "fits.json")[key].se, want.bse, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*candidates")
+def test_scan(data):
+    data = data.assign(gaps=data.b.where(data.index % 9 > 0), age=data.set / 7)
+    fit = jg.fit("y ~ x", data, "bernoulli", matched="set")
+    wald, ratio = (jg.scan(fit, data[["b", "gaps", "age"]], test=test) for test in ("wald", "lr"))
+    for name, rows in (("b", data), ("gaps", data.dropna())):
+        want = theirs(rows, ["x", name])
+        assert wald.p_value[name] == pytest.approx(want.pvalues[name], rel=1e-4)
+        assert ratio.p_value[name] == pytest.approx(special.chdtrc(1, 2 * (want.llf - theirs(rows, ["x"]).llf)))
+    assert ratio.status.tolist() == ["ok", "ok", "too_few"]
+
+
 def test_what_needs_single_rows_is_refused(data):
     fit = jg.fit("y ~ x + b", data, "bernoulli", matched="set")
     by_row = partial(jg.bootstrap, n=5, kind="pairs"), partial(jg.Fit.predict, data=data), jg.penalty_path
+    by_row += (partial(jg.scan, candidates=data[["x"]], test="score"),)
     for tool in (*by_row, jg.residuals, jg.simulate, jg.marginal_effects, jg.goodness_of_fit):
         with pytest.raises(jg.DataError, match="matched sets"):
             tool(fit)

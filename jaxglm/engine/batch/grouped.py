@@ -121,7 +121,7 @@ class GroupedData:
         n_present = present.sum(axis=1)
         enough, needs = n_present >= min(2, present.shape[1]), self.options.needs
         results.mark(first + np.flatnonzero(~enough), Status.TOO_FEW)
-        suitable = enough & (present[:, 0] | (not needs.slopes_per_level))
+        suitable = enough & (present[:, 0] | (not needs.slopes_per_level)) & (not self.options.needs_single_fits)
         if self.options.spacing:
             suitable &= present.all(axis=1)
         elif needs.spaced_by:

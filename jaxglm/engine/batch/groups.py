@@ -11,6 +11,7 @@ from jaxglm.engine.batch.grouped import GroupedData
 from jaxglm.engine.batch.results import BatchResults
 from jaxglm.engine.batch.shared import LevelSet, SharedModel
 from jaxglm.engine.loaded import aliasing_of
+from jaxglm.engine.matched import without_set_intercepts
 from jaxglm.engine.options import Options
 from jaxglm.engine.problem import Problem, settled, warn_of_design, warn_of_response
 from jaxglm.engine.progress import ProgressBar, progress_bar
@@ -29,6 +30,7 @@ def fit_groups_in_memory(
     columns = grouping_columns(table, by)
     group_of, keys = groups_of(columns)
     frame, outcome, X = from_formula(formula, table, scope, options.request, columns)
+    frame = without_set_intercepts(frame, options.family)
     response, y = outcome.settle(frame.selection.used(), options.needs, options.levels, options.reference)
     options = settled(options, frame.design, response)
     shared = SharedModel(

@@ -18,6 +18,7 @@ from jaxglm.engine.batch.reduced import Reducer
 from jaxglm.engine.batch.results import BatchResults
 from jaxglm.engine.batch.shared import LevelSet, SharedModel
 from jaxglm.engine.loaded import LoadedMatrix, load
+from jaxglm.engine.matched import without_set_intercepts
 from jaxglm.engine.options import Options
 from jaxglm.engine.problem import Problem, warn_of_design, warn_of_fractional_counts
 from jaxglm.engine.progress import ProgressBar, progress_bar
@@ -40,6 +41,7 @@ def fit_each_outcome(
     """`given` is the names of the response columns, or an array of them."""
     names = [] if is_array(given) else outcome_names(given)
     frame, listed, X = from_right_side(formula, table, scope, options.request, names)
+    frame = without_set_intercepts(frame, options.family)
     outcomes = OutcomeArray.of(given, frame, options.request) if is_array(given) else OutcomeList(listed)
     keys = pd.Index(names or range(len(outcomes)), name="outcome")
     with progress_bar(len(keys), "outcomes", progress) as bar:
@@ -141,6 +143,7 @@ class _Outcomes:
         results.mark(np.setdiff1d(np.arange(len(self.outcomes)), list(structures)), Status.TOO_FEW)
         # One that lacks a level needs a fit of its own where the positions of the splits matter.
         numbers = [n for n in structures if not (self.chosen.spacing and self.responses[n].left_out)]
+        numbers = [] if self.chosen.needs_single_fits else numbers
         for form in dict.fromkeys(structures[number].form for number in numbers):
             self._fit_alike(results, np.array([number for number in numbers if structures[number].form == form]))
         results.fit_singly(self.problem)

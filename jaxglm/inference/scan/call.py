@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
+from jaxglm.core.families import Matched
 from jaxglm.engine.batch.results import BatchResults
 from jaxglm.engine.progress import ProgressBar, progress_bar
 from jaxglm.engine.threads import serial_blas
@@ -145,7 +146,10 @@ def _checked_test(fit: Fit, test: Test | None, firth: bool, interact: str | None
         test = "wald" if needs_wald and not firth else "lr"
     check_choice("test", test, get_args(Test))
     require_errors(fit, "scan")
-    model.options.check_batchable("scan")
+    if interact is not None or firth or test == "score":
+        model.options.check_batchable("scan with interact, firth or test='score'")
+    if isinstance(fit.family, Matched) and model.options.is_robust:
+        raise DataError("scan does not take matched sets with cov='sandwich'. Refit without it.")
     if test != "wald" and not firth and fit.family.has_dispersion and not fit.family.is_quadratic:
         raise DataError(f"scan(test={test!r}) does not allow for the dispersion of {fit.family}. Use test='wald'.")
     if test != "wald":

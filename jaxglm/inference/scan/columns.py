@@ -57,6 +57,8 @@ class ColumnScan:
 
     def run(self) -> None:
         rare, found, results = self.rare, self.found, self.found.results
+        if self.null.model.options.needs_single_fits:
+            return self._run_singly()
         if self._stays_on_host or rare.firth:
             rare.run(self.source, found)
         columns = results.pending()
@@ -75,6 +77,21 @@ class ColumnScan:
             _in_threads(self._fit_firth, np.flatnonzero(results.status == Status.SEPARATION).tolist())
         if rare.test == "score" and rare.saddlepoint.applies:
             _in_threads(self._correct_tails, in_chunks(left[np.abs(self._z(left)) > CENTRE], _EXAMINED_AT_ONCE))
+
+    def _run_singly(self) -> None:
+        """Wald's test or the likelihood ratio, for a model that the driver cannot fit."""
+        null, found, numbers = self.null, self.found, self.found.results.pending()
+        has_gaps = np.zeros(len(found.nobs), bool)
+        for chunk in in_chunks(numbers, _EXAMINED_AT_ONCE):
+            has_gaps[chunk] = self.read(chunk)[1].any(axis=1)
+        found.results.fit_singly(self._problem_of, numbers)
+        if self.rare.test == "lr":
+            own = np.flatnonzero(has_gaps)
+            nulls = BatchResults(len(own), null.model.names, keeps_cov=False)
+            nulls.fit_singly(lambda place: null.problem_on(self._present(own[place])))
+            found.null_loglik[own] = nulls.loglik
+        self.mark_degenerate(numbers)
+        found.settle_statuses()
 
     def read(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`Candidates.columns`, which are counted on the way."""

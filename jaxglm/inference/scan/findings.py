@@ -19,6 +19,7 @@ class Findings:
         self.carriers = np.zeros(count, np.int64)
         #: That of the model without the candidate, on its rows. Under Firth's penalty both include it.
         self.null_loglik = np.full(count, np.float64(null.fitted.statistics.loglik))
+        self._has_loglik = not np.isnan(null.fitted.statistics.loglik)  # a quasi-likelihood has none
         #: Where it is not NaN, it stands in for the chi-squared tail.
         self.log_p = np.full(count, np.nan)
         self.firth = np.zeros(count, bool)
@@ -58,7 +59,7 @@ class Findings:
         is_flat = np.isnan(results.coef).any(axis=1) & ~(results.loglik > self.null_loglik + 1e-6)
         status[(status == Status.SEPARATION) & (np.isfinite(results.coef).all(axis=1) | is_flat)] = Status.OK
         status[(status == Status.OK) & np.isnan(results.coef).any(axis=1)] = Status.TOO_FEW
-        status[(status == Status.OK) & np.isnan(self.null_loglik)] = Status.NOT_CONVERGED
+        status[(status == Status.OK) & np.isnan(self.null_loglik) & self._has_loglik] = Status.NOT_CONVERGED
         status[(status == Status.OK) & results.degenerate] = Status.TOO_FEW
         results.cov[results.degenerate] = np.nan
 
