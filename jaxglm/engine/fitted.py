@@ -141,6 +141,7 @@ class FittedModel:
             names, family = np.array(self.model.names)[diverging].tolist(), self.model.form.family
             shown = listing(names) if len(names) <= 8 else f"{len(names):,} coefficients ({listing(names, 5)})"
             lacks_firth = family.has_dispersion or family.bounds or not family.has_expected_information
+            lacks_firth = lacks_firth or isinstance(family, Matched)
             penalty = "an ElasticNet" if self.model.form.may_cross or lacks_firth else "Firth()"
             warn(
                 "Separation: the likelihood has no maximum in "

@@ -95,7 +95,7 @@ class MatchedData(TiledData):
             with precision_scope():
                 return np.asarray(compiled(_derivatives, device, batch[0])(slopes, batch[1]), np.float64)
 
-        packed = sum(parallel_map(of_batch, self._batches), np.zeros(()))
+        packed = sum(parallel_map(of_batch, self._batches), np.zeros((len(slopes) + 1,) * 2))
         found = Derivatives(packed[0, 0], np.r_[0, packed[0, 1:]], np.pad(packed[1:, 1:], (1, 0)))
         return found if (part := _PARTS[kernel]) is None else found[part]
 
@@ -142,7 +142,8 @@ class MatchedData(TiledData):
         sizes, events = np.bincount(codes[rows]), np.bincount(codes[rows], self.y[rows]).astype(int)
         # Choosing the non-events is the same with the signs turned, and is less work where they are fewer.
         firsts, turned, events = sizes.cumsum() - sizes, 2 * events > sizes, np.minimum(events, sizes - events)
-        informative = np.flatnonzero(events)
+        if not len(informative := np.flatnonzero(events)):  # in the limit of complete separation
+            return
         widths, mosts = _rounded(sizes[informative], 6), _rounded(events[informative], 1)
         keys = widths * (mosts.max() + 1) + mosts
         for key in np.unique(keys).tolist():

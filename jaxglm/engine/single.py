@@ -20,6 +20,7 @@ from jaxglm.engine.first_order import descend, wide_maximum
 from jaxglm.engine.matched import MatchedData
 from jaxglm.engine.options import Options
 from jaxglm.engine.separation.common import common_limit, has_extreme_level
+from jaxglm.engine.separation.matched import limit_of_sets
 from jaxglm.engine.separation.recession import RecessionCone, find_limit
 from jaxglm.engine.working_set import suits_working_set, working_sets
 from jaxglm.errors import ConvergenceError, DataError
@@ -96,6 +97,11 @@ def _by_newton(objective: Objective[TiledData], options: Options, start: np.ndar
         if rest.converged:
             remaining = holding_vanished(common.remaining, rest.params)
             return Estimate(rest._replace(status=np.asarray(Status.SEPARATION)), common.cone, remaining)
+    if isinstance(objective.data, MatchedData) and not spec.is_penalised and (limit := limit_of_sets(objective)):
+        cone, remaining = limit
+        found = remaining.maximise(remaining.start(), tol, max_iter)
+        found = concluded(remaining, found, tol, max_iter) if remaining.spec.free.any() else found
+        return Estimate(found._replace(status=np.asarray(Status.SEPARATION)), cone, remaining)
     if spec.may_separate and (limit := find_limit(objective, common and common.remaining)):
         cone, remaining = limit
         found, remaining = _ended(

@@ -45,7 +45,7 @@ def predict(fitted: FittedModel, data: object, kind: PredictionKind, offset: obj
 
 def _within_sets(fitted: FittedModel) -> pd.Series:
     """Each fitted row's chance of being an event, given the number of events in its matched set."""
-    frame, data = fitted.problem.frame, fitted.problem.data
+    frame, data = fitted.problem.frame, fitted.maximised.data
     assert isinstance(data, MatchedData)
     chances, rows = np.full(len(frame.table.index), np.nan), data.used_rows
     chances[frame.table_rows()[rows]] = (data.y - data.residuals(fitted.estimate.params))[rows].clip(0, 1)

@@ -118,5 +118,35 @@ def test_what_needs_single_rows_is_refused(data):
     for tool in (*by_row, jg.residuals, jg.simulate, jg.marginal_effects, jg.goodness_of_fit):
         with pytest.raises(jg.DataError, match="matched sets"):
             tool(fit)
-    with pytest.raises(jg.ConvergenceError):
-        jg.fit("y ~ x + b", data.assign(b=data.y * 1.0), "bernoulli", matched="set")
+
+
+def test_separation_leaves_the_fit_of_the_tied_rows(data, tmp_path):
+    data["rare"] = (~data.y & (data.index % 5 == 0)) * 1.0
+    with pytest.warns(jg.FitWarning, match="Separation.*ElasticNet"):
+        fit = jg.fit("y ~ x + rare", data, "bernoulli", matched="set")
+    tied = data[data.rare == 0]
+    want = theirs(tied, ["x"])
+    assert fit.status == "separation"
+    np.testing.assert_allclose([*fit.coef, *fit.se], [*want.params, -np.inf, *want.bse, np.nan], rtol=1e-5)
+    assert jg.drop1(fit).statistic["rare"] == pytest.approx(2 * (want.llf - theirs(data, ["x"]).llf))
+    np.testing.assert_allclose(fit.predict(), chances(tied, want.params).reindex(data.index, fill_value=0), atol=1e-6)
+    fit.save(tmp_path / "fit.json")
+    link = np.where(data.rare, -np.inf, data.x * want.params["x"])
+    np.testing.assert_allclose(jg.load(tmp_path / "fit.json").predict(data, "link"), link, rtol=1e-5)
+
+
+def test_complete_separation_leaves_the_other_coefficients_open(data):
+    with pytest.warns(jg.FitWarning, match="Separation"):
+        fit = jg.fit("y ~ x + b", data.assign(b=data.y * 1.0), "bernoulli", matched="set")
+    np.testing.assert_array_equal([*fit.coef, fit.loglik], [np.nan, np.inf, 0])
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+def test_separation_by_a_combination_of_columns(data):
+    data["rare"] = (~data.y & (data.index % 5 == 0)) * 1.0
+    fit = jg.fit("y ~ x + b + other", data.assign(other=data.b + data.rare), "bernoulli", matched="set")
+    want = theirs(data[data.rare == 0], ["x", "b"])
+    np.testing.assert_allclose([*fit.coef, fit.loglik], [want.params["x"], np.inf, -np.inf, want.llf], rtol=1e-5)
+    limit = jg.confint(fit).conf_high["other"]
+    held = jg.fit("y ~ x + b", data, "bernoulli", matched="set", offset=limit * (data.b + data.rare))
+    assert special.chdtrc(1, 2 * (fit.loglik - held.loglik)) == pytest.approx(0.05, rel=1e-3)

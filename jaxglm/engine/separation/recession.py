@@ -14,7 +14,7 @@ from jaxglm.engine.separation.constraints import ListedConstraints, SeparationCo
 from jaxglm.engine.separation.projection import Cone
 
 #: By bytes per value: rows that overlap by less than this, in standardised units, count as tied.
-_TIE = {8: 1e-7, 4: 1e-5}
+TIE = {8: 1e-7, 4: 1e-5}
 
 
 @dataclass(frozen=True)
@@ -80,15 +80,15 @@ def find_limit(
     `reduced` is what remains once common separation is settled. The search then covers only that.
     """
     spec, data = objective.spec, objective.data
-    rows, tie = data.used_rows, _TIE[data.dtype.itemsize]
+    rows, tie = data.used_rows, TIE[data.dtype.itemsize]
     constraints = SeparationConstraints(spec, data.matrix.take(rows), data.y[rows])
     free = np.eye(len(spec.free))[:, spec.free]
     tied, searched = constraints.real.copy(), free
     if reduced is not None:
         tied &= np.take_along_axis(np.asarray(reduced.data.rows.possible)[:, rows], constraints.pairs[1], axis=0)
         searched = np.eye(len(spec.free))[:, reduced.spec.free]
-    tied = _always_zero(constraints, tied, searched, tie)
-    span, precision = _null_space(constraints, tied, free, tie / 10)
+    tied = always_zero(constraints, tied, searched, tie)
+    span, precision = null_space(constraints, tied, free, tie / 10)
     if not span.shape[1]:
         return None
 
@@ -103,14 +103,21 @@ def find_limit(
     possible[pairs[1][pair, row], rows[row]] = False
     growing = constraints.real & ~np.take_along_axis(possible[:, rows], constraints.pairs[1], axis=0)
 
-    still_free = spec.free.copy()
-    *_, pivots = linalg.qr(span.T, mode="r", pivoting=True)
-    still_free[pivots[: span.shape[1]]] = False
-    remaining = Objective(spec._replace(free=still_free), data.with_rows(possible=possible))
+    remaining = Objective(spec._replace(free=free_in_limit(spec.free, span)), data.with_rows(possible=possible))
     return RecessionCone(Cone(constraints, growing, span, ridge=0), precision), remaining
 
 
-def _always_zero(constraints: SeparationConstraints, tied: np.ndarray, free: np.ndarray, tie: float) -> np.ndarray:
+def free_in_limit(free: np.ndarray, span: np.ndarray) -> np.ndarray:
+    """The parameters that are left to fit, once one is held for each direction of the `span`."""
+    still_free = free.copy()
+    *_, pivots = linalg.qr(span.T, mode="r", pivoting=True)
+    still_free[pivots[: span.shape[1]]] = False
+    return still_free
+
+
+def always_zero(
+    constraints: SeparationConstraints | ListedConstraints, tied: np.ndarray, free: np.ndarray, tie: float
+) -> np.ndarray:
     """Those of the `tied` constraints that no direction can raise without lowering another.
 
     Once a direction has raised some constraints they need no further care, as enough of it can be added to any other.
@@ -123,8 +130,8 @@ def _always_zero(constraints: SeparationConstraints, tied: np.ndarray, free: np.
     return tied
 
 
-def _null_space(
-    constraints: SeparationConstraints, tied: np.ndarray, free: np.ndarray, tol: float
+def null_space(
+    constraints: SeparationConstraints | ListedConstraints, tied: np.ndarray, free: np.ndarray, tol: float
 ) -> tuple[np.ndarray, float]:
     """The directions that leave the `tied` constraints at zero, and a bound on their error."""
     blocks = (normals[:, free.any(axis=1)] for normals in constraints.normal_blocks(tied))
