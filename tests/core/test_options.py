@@ -116,8 +116,8 @@ def test_curves_that_cross_are_no_success():
         ("cumulative", {"threshold": "symmetric"}, "Did you mean 'thresholds'"),
         ("bernoulli", {"scale": "~ x0"}, "scale is for the ordinal families"),
         ("categorical", {"offset": np.zeros(4)}, "takes no offset"),
-        ("gaussian", {"penalty": jg.Firth()}, "the Gaussian family, where it changes nothing"),
-        ("poisson", {"formulas": {"size": "~ x0"}}, "formulas is for a Custom family"),
+        ("gaussian", {"penalty": jg.Firth()}, "the Gaussian family, which has a dispersion"),
+        ("poisson", {"formulas": {"size": "~ x0"}}, "formulas is for .* a Custom family"),
         (NEGATIVE_BINOMIAL, {"formulas": {"sise": "~ x0"}}, "Did you mean 'size'"),
     ],
 )
