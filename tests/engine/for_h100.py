@@ -50,18 +50,18 @@ def examine(workload, name, lowered):
 
 
 def programs_of(workload):
-    """The programs that no earlier workload needed."""
-    needed, build = {}, Program._loaded_or_compiled
+    """The programs that the workload calls."""
+    needed, build = {}, Program._executable
 
     def recording(program, signature):
         needed[program, signature] = None
         return build(program, signature)
 
-    Program._loaded_or_compiled = recording
+    Program._executable = recording
     try:
         workload(N_ROWS)
     finally:
-        Program._loaded_or_compiled = build
+        Program._executable = build
     return needed
 
 
